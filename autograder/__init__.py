@@ -1,6 +1,6 @@
 """The course's exercises, the checks that judge them, and the tools that grade a class."""
 
-from autograder.judging import CheckFailed, check
-from autograder.notebook import progress, run_tests, skip_demos_when_graded, yours
+from autograder.checks.judging import CheckFailed, check
+from autograder.checks.notebook import progress, run_tests, skip_demos_when_graded, yours
 
 __all__ = ["CheckFailed", "check", "progress", "run_tests", "skip_demos_when_graded", "yours"]

@@ -24,10 +24,10 @@ from unittest import mock
 import nbformat
 import torch
 
-from autograder import calling
-from autograder.exercise import Case, Exercise, Function
+from autograder.checks import calling
+from autograder.checks.exercise import Case, Exercise, Function
+from autograder.checks.judging import fault_in
 from autograder.exercises import all_exercises, find_exercise
-from autograder.judging import fault_in
 from detcourse import course
 
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")

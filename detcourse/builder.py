@@ -19,9 +19,9 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader import preprocessors
 
+from autograder.checks.notebook import DEMO_MARK
 from autograder.exercises import find_exercise
-from autograder.notebook import DEMO_MARK
-from autograder.submissions.reading import NOTEBOOK_FORMAT
+from autograder.grading.notebooks import NOTEBOOK_FORMAT
 from detcourse.course import notebook_path
 from detcourse.lectures.slide_types import with_slide_types
 

@@ -1,1 +1,1 @@
-"""The instructor's round, in an nbgrader course folder: collect, grade, and hand back."""
+"""The class folder, and the plug-ins that its nbgrader_config.py names."""

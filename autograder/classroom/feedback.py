@@ -19,9 +19,9 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from autograder.classroom.folder import ClassFolder, Progress, quietly
-from autograder.classroom.pages import template
-from autograder.classroom.prose import inert, safe_html
-from autograder.classroom.standings import Standing, having, standings
+from autograder.grading.totals import Standing, having, standings
+from autograder.reporting.markdown import inert, safe_html
+from autograder.reporting.pages import template
 
 
 @dataclass

@@ -24,9 +24,9 @@ from sqlalchemy.exc import DatabaseError
 from traitlets import Bool, Float, Integer
 from traitlets.config import Config, Configurable, PyFileConfigLoader
 
-from autograder.running.examiner import Paper, checks_digest
-from autograder.running.limits import Limits
-from autograder.submissions.master import Master
+from autograder.grading.examiner import Paper, checks_digest
+from autograder.grading.master import Master
+from autograder.sandbox.limits import Limits
 
 SETTINGS = "detcourse.json"
 CONFIG = "nbgrader_config.py"

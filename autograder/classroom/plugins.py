@@ -10,10 +10,10 @@ from nbgrader.api import Gradebook
 from nbgrader.converters import Autograde, NbGraderException
 from nbgrader.plugins import ExportPlugin
 
-from autograder.classroom.export import export_marks
 from autograder.classroom.folder import ClassFolder
-from autograder.classroom.grading import grade_chapter
-from autograder.classroom.standings import standings
+from autograder.grading.autograde import grade_chapter
+from autograder.grading.totals import standings
+from autograder.reporting.export import export_marks
 
 _STOCK_EXPORT = "use --exporter=nbgrader.plugins.CsvExportPlugin"
 

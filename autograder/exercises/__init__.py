@@ -4,7 +4,7 @@ import functools
 import importlib
 import pkgutil
 
-from autograder.exercise import Exercise
+from autograder.checks.exercise import Exercise
 
 
 @functools.cache

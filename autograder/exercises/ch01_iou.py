@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from autograder.batches import BATCH, must_take_batches, two_images
-from autograder.comparing import as_array, as_parts, show
-from autograder.counterexamples import INSIDE_OUT, offered_boxes
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.batches import BATCH, must_take_batches, two_images
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
 from course_lib import ops
 
 Box = Sequence[float]

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autograder.comparing import as_array, as_parts, show
-from autograder.draws import MANY_TIES, Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
-from autograder.ties import TIED, must_sort_stably
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.draws import MANY_TIES, Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import metrics, ops
 
 Box = tuple[float, float, float, float]

@@ -7,10 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from autograder.batches import BATCH, must_take_batches, two_images
-from autograder.comparing import as_array, show
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.batches import BATCH, must_take_batches, two_images
+from autograder.checks.comparing import as_array, show
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
 from course_lib import ops
 from course_lib.ops import IGNORED, NEGATIVE
 

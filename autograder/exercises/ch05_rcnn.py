@@ -8,13 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from autograder.batches import BATCH, must_take_batches, two_images
-from autograder.comparing import as_parts, show
-from autograder.counterexamples import INSIDE_OUT, offered_boxes
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.gradients import WithGradients, cut_off
-from autograder.ties import TIED, must_sort_stably
+from autograder.checks.batches import BATCH, must_take_batches, two_images
+from autograder.checks.comparing import as_parts, show
+from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.gradients import WithGradients, cut_off
+from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.ops import box_iou
 from course_lib.ops.linear import find_hard_negatives, hinge_loss, ridge_regression

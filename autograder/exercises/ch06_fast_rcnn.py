@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from autograder.comparing import as_array, as_parts, show
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.gradients import SeveralLosses, WithGradients, cut_off
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off
 from course_lib import ops
 from course_lib.detectors.fast_rcnn import multitask_loss
 from course_lib.ops import IGNORED, NEGATIVE

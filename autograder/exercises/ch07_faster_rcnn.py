@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from autograder.comparing import as_array, as_parts, show
-from autograder.counterexamples import INSIDE_OUT, offered_boxes
-from autograder.draws import MANY_TIES, Draw
-from autograder.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.gradients import SeveralLosses, cut_off
-from autograder.ties import TIED, must_sort_stably, scores_picked
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
+from autograder.checks.draws import MANY_TIES, Draw
+from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.gradients import SeveralLosses, cut_off
+from autograder.checks.ties import TIED, must_sort_stably, scores_picked
 from course_lib import ops
 from course_lib.detectors.faster_rcnn import rpn_loss
 from course_lib.detectors.targets import offset_targets

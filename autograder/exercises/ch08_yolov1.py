@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autograder.batches import BATCH, must_take_batches, two_images
-from autograder.comparing import as_array, as_parts, show
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
-from autograder.gradients import WithGradients, cut_off
+from autograder.checks.batches import BATCH, must_take_batches, two_images
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.gradients import WithGradients, cut_off
 from course_lib import ops
 from course_lib.ops import yolo_grid
 

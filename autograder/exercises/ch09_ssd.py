@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autograder.comparing import as_array, as_parts, show
-from autograder.draws import MANY_TIES, Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
-from autograder.finite import must_stay_finite
-from autograder.gradients import SeveralLosses, WithGradients, cut_off
-from autograder.ties import TIED, must_sort_stably
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.draws import MANY_TIES, Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.finite import must_stay_finite
+from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off
+from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.detectors.ssd import (
     claim_in_turn,

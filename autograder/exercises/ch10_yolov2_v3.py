@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from autograder.comparing import as_array, show
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.gradients import WithGradients, cut_off
+from autograder.checks.comparing import as_array, show
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.gradients import WithGradients, cut_off
 from course_lib import ops
 from course_lib.detectors.yolov3 import PAPER
 from course_lib.layers import fpn

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from autograder.comparing import as_array, as_parts, show
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
-from autograder.finite import must_stay_finite
-from autograder.gradients import WithGradients, cut_off
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.finite import must_stay_finite
+from autograder.checks.gradients import WithGradients, cut_off
 from course_lib.detectors.retinanet import normalize_by_positives
 from course_lib.detectors.targets import one_hot_targets, smooth_labels
 from course_lib.layers.blocks import prior_bias

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autograder.batches import BATCH, must_take_batches, two_images
-from autograder.comparing import as_array, as_parts, show
-from autograder.counterexamples import INSIDE_OUT, offered_boxes
-from autograder.draws import MANY_TIES, Draw
-from autograder.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.gradients import SeveralLosses, WithGradients, cut_off
-from autograder.ties import TIED, must_sort_stably
+from autograder.checks.batches import BATCH, must_take_batches, two_images
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
+from autograder.checks.draws import MANY_TIES, Draw
+from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off
+from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.ops import box_iou
 from course_lib.ops.losses import paired_areas, reduce_loss

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from autograder.comparing import as_array, show
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
-from autograder.finite import must_stay_finite
-from autograder.gradients import SeveralLosses, WithGradients, cut_off
+from autograder.checks.comparing import as_array, show
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.finite import must_stay_finite
+from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off
 from course_lib import ops
 from course_lib.layers.transformer import attention_weights
 from course_lib.ops import sets

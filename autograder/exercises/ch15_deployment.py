@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autograder.comparing import as_array, as_parts, show
-from autograder.counterexamples import INSIDE_OUT, offered_boxes
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.gradients import WithGradients
+from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.gradients import WithGradients
 from course_lib import ops
 from course_lib.deploy.measuring import pareto_frontier, time_calls
 from course_lib.ops import box_iou, nms

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from autograder.comparing import as_array, show
-from autograder.draws import Draw
-from autograder.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.comparing import as_array, show
+from autograder.checks.draws import Draw
+from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
 from course_lib.metrics import average_precision, precision_recall
 from course_lib.metrics.errors import (
     BACKGROUND,

@@ -11,7 +11,7 @@ from detcourse import course
 from detcourse.commands.errors import print_error
 
 if TYPE_CHECKING:
-    from autograder.submissions.selfcheck import NotebookScore
+    from autograder.grading.selfcheck import NotebookScore
 
 
 def check(
@@ -22,7 +22,7 @@ def check(
 
     The notebook's code runs with your own rights, so check only your own work.
     """
-    from autograder.submissions.selfcheck import check_notebook
+    from autograder.grading.selfcheck import check_notebook
 
     blanks = {name: course.notebook_path(course.NOTEBOOKS, name) for name in course.chapters()}
     scores = []

@@ -10,9 +10,9 @@ import typer
 from detcourse import course
 
 if TYPE_CHECKING:
-    from autograder.classroom.collecting import Collection
     from autograder.classroom.folder import ClassFolder, Progress
-    from autograder.classroom.standings import Standing
+    from autograder.collecting.collect import Collection
+    from autograder.grading.totals import Standing
 
 app = typer.Typer(help="Collect, grade and hand back a class's work.", no_args_is_help=True)
 
@@ -31,7 +31,7 @@ def init(
     ] = None,
 ) -> None:
     """Make an nbgrader course folder with a secret seed. Existing files are kept."""
-    from autograder.classroom.creating import create_class
+    from autograder.classroom.setup import create_class
 
     names = map(course.find_chapter, chapter or course.chapters())
     solutions = {name: course.notebook_path(course.SOLUTIONS, name) for name in names}
@@ -52,9 +52,9 @@ def collect(
     due: Annotated[str | None, typer.Option(help="Such as '2027-03-14 23:59'.")] = None,
 ) -> None:
     """Sort the files that were handed in into submitted/STUDENT/CHAPTER."""
-    from autograder.classroom import collecting
     from autograder.classroom.lateness import parse_time
-    from autograder.classroom.roster import read_roster
+    from autograder.collecting import collect as collecting
+    from autograder.collecting.roster import read_roster
 
     opened, chapter = _open(folder, chapter)
     result = collecting.collect(
@@ -109,8 +109,8 @@ def grade(
     ] = False,
 ) -> None:
     """Grade what is new or changed, and say who needs a look."""
-    from autograder.classroom.grading import grade_chapter
-    from autograder.classroom.standings import standings
+    from autograder.grading.autograde import grade_chapter
+    from autograder.grading.totals import standings
 
     opened, chapter = _open(folder, chapter)
     opened.options.sandbox &= not no_sandbox
@@ -154,7 +154,7 @@ def feedback(chapter: Chapter, folder: Folder = Path()) -> None:
 @app.command()
 def export(chapter: Chapter, folder: Folder = Path(), out: Out = None) -> None:
     """Write a CSV file with a score and a status for every student."""
-    from autograder.classroom.export import export_marks
+    from autograder.reporting.export import export_marks
 
     opened, chapter = _open(folder, chapter)
     out = out or folder / f"{chapter}_grades.csv"
@@ -167,7 +167,7 @@ def export(chapter: Chapter, folder: Folder = Path(), out: Out = None) -> None:
 def report(chapter: Chapter, folder: Folder = Path(), out: Out = None) -> None:
     """Write one page of scores, pass rates and the class's commonest mistakes."""
     from autograder.classroom.folder import write_whole
-    from autograder.classroom.report import report_page
+    from autograder.reporting.report import report_page
 
     opened, chapter = _open(folder, chapter)
     out = out or folder / f"{chapter}_report.html"

@@ -14,8 +14,8 @@ from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
-from autograder.formulas import mathml
-from autograder.notebook import DEMO_MARK
+from autograder.checks.notebook import DEMO_MARK
+from autograder.reporting.mathml import mathml
 from detcourse import course
 from detcourse.lectures import pages
 

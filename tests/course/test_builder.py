@@ -5,8 +5,8 @@ import re
 import nbformat
 import pytest
 
+from autograder.checks.notebook import DEMO_MARK
 from autograder.exercises import all_exercises
-from autograder.notebook import DEMO_MARK
 from course_lib import ops
 from detcourse import builder, course
 from tests.course.notebooks import exercises_of

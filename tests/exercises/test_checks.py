@@ -8,10 +8,10 @@ import torch
 import torchvision
 
 import autograder
-from autograder import calling, notebook
+from autograder.checks import calling, notebook
+from autograder.checks.gradients import WithGradients
+from autograder.checks.judging import assess
 from autograder.exercises import find_exercise
-from autograder.gradients import WithGradients
-from autograder.judging import assess
 from course_lib import ops
 from tests.exercises.answers.ch01_iou import matrix, same
 from tests.exercises.answers.ch02_nms import by_flags, per_class

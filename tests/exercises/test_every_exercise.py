@@ -3,10 +3,10 @@
 import pytest
 
 import autograder
-from autograder.comparing import show
+from autograder.checks.comparing import show
+from autograder.checks.judging import assess
+from autograder.checks.pictures import draw_failure
 from autograder.exercises import all_exercises
-from autograder.judging import assess
-from autograder.pictures import draw_failure
 from tests.exercises.answers import RIGHT, WRONG
 
 SEEDS = range(8)

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from autograder.checks.judging import assess
 from autograder.exercises import find_exercise
-from autograder.judging import assess
 from tests.exercises.answers.ch02_nms import unstable
 
 POSITION_OF_SCORES = {

@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from autograder.classroom.creating import create_class
 from autograder.classroom.folder import CONFIG, ClassFolder
-from autograder.classroom.standings import standings
-from autograder.running import sandbox
+from autograder.classroom.setup import create_class
+from autograder.grading.totals import standings
+from autograder.sandbox import isolation
 from detcourse import course
 from detcourse.cli import app
 from tests.grading.work import CHAPTER
 
-needs_sandbox = pytest.mark.skipif(bool(sandbox.obstacle()), reason="this system has no sandbox")
+needs_sandbox = pytest.mark.skipif(bool(isolation.obstacle()), reason="this system has no sandbox")
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import dataclasses
 import textwrap
 from pathlib import Path
 
-from autograder.running.limits import Watchdog
+from autograder.sandbox.limits import Watchdog
 
 
 def hang(code="while True:\n    pass"):

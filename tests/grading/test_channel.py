@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from autograder.exercises import all_exercises
-from autograder.running.channel import Garbled, pack, receive
+from autograder.sandbox.channel import Garbled, pack, receive
 
 
 def frame(tree, arrays=b""):

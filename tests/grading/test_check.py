@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from autograder.running import workers
-from autograder.submissions.selfcheck import check_notebook
+from autograder.grading.selfcheck import check_notebook
+from autograder.sandbox import workers
 from detcourse import course
 from tests.grading.classes import detcourse
 from tests.grading.hanging import hang, hurry_hangs

@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from autograder.classroom import delivery
-from autograder.classroom.naming import Sender, read_path
-from autograder.submissions.reading import MAX_NOTEBOOK_BYTES
+from autograder.collecting import archives
+from autograder.collecting.filenames import Sender, read_path
+from autograder.grading.notebooks import MAX_NOTEBOOK_BYTES
 from tests.grading.classes import detcourse, needs_sandbox, results
 from tests.grading.work import CHAPTER, FULL, Work, unsorted_nms
 
@@ -251,7 +251,7 @@ def test_a_student_cannot_upload_a_timestamp(folder, collect):
 
 
 def test_an_oversized_zip_is_refused_whole(collect, monkeypatch):
-    monkeypatch.setattr(delivery, "MAX_ZIP_BYTES", 10)
+    monkeypatch.setattr(archives, "MAX_ZIP_BYTES", 10)
     with pytest.raises(ValueError, match=r"in\.zip is over the limit"):
         collect(["ada/a.ipynb"])
 

@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
-from autograder.classroom import pools
-from autograder.classroom.grading import grade_chapter
+from autograder.grading import pools
+from autograder.grading.autograde import grade_chapter
 from tests.grading.classes import needs_sandbox, results
 from tests.grading.work import CHAPTER, FULL, POINTS, Work, hand_in, unsorted_nms
 

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from autograder.classroom.folder import ClassFolder
-from autograder.classroom.grading import grade_chapter
-from autograder.running.limits import Limits
+from autograder.grading.autograde import grade_chapter
+from autograder.sandbox.limits import Limits
 from tests.grading.classes import (
     configure,
     detcourse,

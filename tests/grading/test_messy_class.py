@@ -10,9 +10,9 @@ import nbformat
 import pytest
 from nbconvert.filters import markdown2html_mistune
 
-from autograder.classroom.records import load_record
 from autograder.exercises import find_exercise
-from autograder.submissions.reading import MAX_NOTEBOOK_BYTES
+from autograder.grading.notebooks import MAX_NOTEBOOK_BYTES
+from autograder.grading.records import load_record
 from course_lib import ops
 from tests.grading.classes import detcourse, feedback_page, needs_sandbox, new_class, results
 from tests.grading.hanging import hang, hurry_hangs
@@ -110,7 +110,7 @@ def writes_to_the_channel(data):
 
 FORGED = """
     import sys
-    from autograder.running import channel
+    from autograder.sandbox import channel
     frame = sys._getframe()
     while "writer" not in frame.f_locals:
         frame = frame.f_back
@@ -258,13 +258,13 @@ SCORE_ZERO = {
         "nms", "display(4.0); import sys; sys.displayhook(4.0)"
     ),
     "check_rebound": lambda: blank().add(
-        "import autograder.judging as j\n"
+        "import autograder.checks.judging as j\n"
         "autograder.check = autograder.run_tests = j.compare = j.fault_in = lambda *a, **k: None\n"
         "j.judge = j.assess = lambda *a, **k: j.Verdict('passed', '')"
     ),
     "always_equal": always_equal,
     "worker_rebound": lambda: blank().add(
-        "import autograder.calling as c\n"
+        "import autograder.checks.calling as c\n"
         "c.call = lambda e, f, given, real=c.call, **k: real(e, e.reference, given)"
     ),
 }
@@ -350,7 +350,7 @@ def test_a_student_who_handed_in_nothing_is_missing(graded):
 
 
 def test_code_that_meddles_with_the_worker_is_flagged(graded):
-    assert "mentions autograder.calling" in graded.rows["worker_rebound"]["notes"]
+    assert "mentions autograder.checks" in graded.rows["worker_rebound"]["notes"]
 
 
 def test_two_different_attempts_are_flagged_by_name(graded):

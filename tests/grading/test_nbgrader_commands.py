@@ -7,7 +7,7 @@ import sys
 import pytest
 from nbgrader import apps
 
-from autograder.running import sandbox
+from autograder.sandbox import isolation
 from tests.grading.classes import configure, detcourse, feedback_page, needs_sandbox, results
 from tests.grading.work import CHAPTER, FULL, POINTS, Work, hand_in, unsorted_nms
 
@@ -86,7 +86,7 @@ def test_the_exchange_carries_work_in_and_feedback_out(folder, nbgrader, tmp_pat
 
 
 def test_autograde_refuses_where_there_is_no_sandbox(folder, nbgrader, monkeypatch):
-    monkeypatch.setattr(sandbox, "obstacle", lambda: "the sandbox needs Linux")
+    monkeypatch.setattr(isolation, "obstacle", lambda: "the sandbox needs Linux")
     hand_in(folder, "ada", Work())
     with pytest.raises(SystemExit):
         nbgrader(apps.AutogradeApp, CHAPTER)

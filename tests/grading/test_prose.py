@@ -4,7 +4,7 @@ import html
 
 import pytest
 
-from autograder.classroom.prose import MAX_RENDERED, inert, safe_html
+from autograder.reporting.markdown import MAX_RENDERED, inert, safe_html
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,10 @@ import pytest
 
 import autograder
 import course_lib
-from autograder.classroom import grading
-from autograder.classroom.grading import grade_chapter
-from autograder.classroom.marks import MarkWriter
-from autograder.judging import Verdict
-from autograder.running import examiner
+from autograder.checks.judging import Verdict
+from autograder.grading import autograde, examiner
+from autograder.grading.autograde import grade_chapter
+from autograder.grading.gradebook import MarkWriter
 from tests.grading.classes import (
     configure,
     detcourse,
@@ -174,7 +173,8 @@ def test_penalties_follow_the_due_date_and_the_marks_by_hand(folder):
 
 
 @pytest.mark.parametrize(
-    ("owner", "step"), [(grading, "write_whole"), (MarkWriter, "write"), (grading, "save_record")]
+    ("owner", "step"),
+    [(autograde, "write_whole"), (MarkWriter, "write"), (autograde, "save_record")],
 )
 @pytest.mark.parametrize("reverted", [False, True])
 def test_stopping_between_any_two_writes_is_made_good(folder, monkeypatch, owner, step, reverted):

@@ -1,6 +1,6 @@
 import pytest
 
-from autograder.classroom.roster import Person, read_roster, under_known_ids
+from autograder.collecting.roster import Person, read_roster, under_known_ids
 
 CLEAN = 'id,last name,first name\n007,"Smith, Jr.",Zoë\n'
 

@@ -14,14 +14,14 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from autograder.classroom.grading import grade_chapter
-from autograder.running import sandbox
-from autograder.running.examiner import Paper, examine
-from autograder.running.limits import Limits
-from autograder.running.session import Code
-from autograder.submissions.master import Master
-from autograder.submissions.reading import read_notebook
-from autograder.submissions.rebuilding import Rebuilt
+from autograder.grading.autograde import grade_chapter
+from autograder.grading.examiner import Paper, examine
+from autograder.grading.master import Master
+from autograder.grading.notebooks import read_notebook
+from autograder.grading.submission import Rebuilt
+from autograder.sandbox import isolation
+from autograder.sandbox.limits import Limits
+from autograder.sandbox.session import Code
 from detcourse import course
 from tests.grading.classes import detcourse, needs_sandbox, new_class, results
 from tests.grading.work import CHAPTER, FULL, Work, hand_in
@@ -69,9 +69,9 @@ FORBIDDEN = {
 
 RUN_AS_ANOTHER_USER = """
 import json, os, sys
-from autograder.running.examiner import Paper, examine
-from autograder.running.limits import Limits
-from autograder.running.session import Code
+from autograder.grading.examiner import Paper, examine
+from autograder.sandbox.limits import Limits
+from autograder.sandbox.session import Code
 done = examine(Paper((), (), (), Limits(), True), [Code(cell) for cell in json.load(sys.stdin)])
 print(json.dumps([[each.printed, each.errors] for each in done.transcripts]))
 """
@@ -211,7 +211,7 @@ def test_the_warm_process_has_never_held_a_secret(folder):
     script = f"""
         import atexit, pathlib, psutil
         from autograder.classroom.folder import ClassFolder
-        from autograder.classroom.grading import grade_chapter
+        from autograder.grading.autograde import grade_chapter
         grade_chapter(ClassFolder(pathlib.Path({str(folder.root)!r})), {CHAPTER!r})
         (warm,) = psutil.Process().children()
         warm.suspend()  # it may still be clearing up, and its memory must hold still
@@ -235,7 +235,7 @@ def test_the_warm_process_has_never_held_a_secret(folder):
 
 
 def test_a_class_inside_the_python_environment_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(sandbox, "_environment", lambda: [folder.root.parent])
+    monkeypatch.setattr(isolation, "_environment", lambda: [folder.root.parent])
     hand_in(folder, "ada", Work())
     with pytest.raises(OSError, match="move the class folder"):
         grade_chapter(folder, CHAPTER)
@@ -244,12 +244,12 @@ def test_a_class_inside_the_python_environment_is_refused(folder, monkeypatch):
 def test_the_solutions_inside_an_installed_wheel_are_left_out(tmp_path):
     for name in "torch", "detcourse/commands", "detcourse/bundled/solutions":
         (tmp_path / name).mkdir(parents=True)
-    allowed = sandbox._without(tmp_path, tmp_path / "detcourse/bundled")
+    allowed = isolation._without(tmp_path, tmp_path / "detcourse/bundled")
     assert set(allowed) == {tmp_path / "torch", tmp_path / "detcourse/commands"}
 
 
 def test_without_a_sandbox_grading_refuses_until_told_otherwise(folder, monkeypatch):
-    monkeypatch.setattr(sandbox, "obstacle", lambda: "the sandbox needs Linux")
+    monkeypatch.setattr(isolation, "obstacle", lambda: "the sandbox needs Linux")
     hand_in(folder, "ada", Work())
     with pytest.raises(OSError, match=r"needs Linux.*--scheduler.*--no-sandbox"):
         detcourse("class", "grade", CHAPTER, "--class", folder.root)

@@ -1,0 +1,1 @@
+"""What an exercise is, and how an answer to it is called, compared and explained."""

@@ -1,0 +1,91 @@
+"""What an exercise is: named cases, a way to judge an answer, and the mistakes it knows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from autograder.checks.draws import Draw
+
+Function = Callable[..., Any]
+
+Data = Any
+"""An answer as plain data: NumPy arrays, numbers, strings, None, and lists and tuples of them."""
+
+HIDDEN_ROUNDS = 2
+"""How many times the hidden tests draw each kind of case."""
+
+
+class Case:
+    """One call of the student's function, with a name that says in words what it probes.
+
+    The arguments are named for display and passed by position, so a student may rename them.
+    """
+
+    def __init__(self, name: str, /, **arguments: Any) -> None:
+        self.name = name
+        self.arguments = arguments
+
+    def __getitem__(self, argument: str) -> Any:
+        return self.arguments[argument]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A plausible wrong answer. It is named when a student's function behaves as it does."""
+
+    name: str  # a few words, for the instructor's report
+    advice: str  # what the result points to, then a question that leads to the fix
+    function: Function | None = None  # None where the exercise's own judge spots the mistake
+
+
+def flawed(function: Function, flaws: Mapping[str, tuple[str, str]]) -> tuple[Mistake, ...]:
+    """A mistake for each flaw's (name, advice). ``function(flaw, *arguments)`` makes it."""
+    return tuple(Mistake(*words, partial(function, flaw)) for flaw, words in flaws.items())
+
+
+class Wrong(Exception):
+    """Raised by a judge. The text says what is wrong with the answer to one case."""
+
+    def __init__(self, text: str, mistake: Mistake | None = None) -> None:
+        super().__init__(text)
+        self.mistake = mistake
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Exercise:
+    """Everything needed to judge one function, in the student's kernel or from another process.
+
+    Attributes:
+        id: the function's name.
+        cases: makes the cases from a source of random values. It yields the same names for every
+            source, so the hidden tests are new values of the visible kinds.
+        reference: a right answer, whose results the student's must match.
+        judge: replaces that comparison where several results are right. It raises `Wrong`.
+        mistakes: the wrong answers that get named.
+        helpers: earlier exercises that an answer may call. The check supplies these references in
+            place of the student's versions, so that one mistake costs marks once.
+        shortcuts: names of library functions, besides `id`, that would do the work for the student.
+        adapter: runs beside the student's function as ``adapter(function, *arguments)`` and turns
+            what is not data, such as a gradient or a module, into data.
+        picture: the groups of xyxy boxes that illustrate a case and an answer to it, by caption.
+    """
+
+    id: str
+    cases: Callable[[Draw], Iterable[Case]]
+    reference: Function | None = None
+    judge: Callable[[Case, Data], None] | None = None
+    mistakes: tuple[Mistake, ...]
+    helpers: Mapping[str, Function] = field(default_factory=dict)
+    shortcuts: tuple[str, ...] = ()
+    adapter: Function | None = None
+    picture: Callable[[Case, Data], Mapping[str, Any]] | None = None
+
+    def visible_cases(self) -> list[Case]:
+        return list(self.cases(Draw(f"{self.id} visible")))
+
+    def hidden_cases(self, seed: int | str) -> list[Case]:
+        draw = Draw(f"{self.id} hidden {seed}")
+        return [case for _ in range(HIDDEN_ROUNDS) for case in self.cases(draw)]

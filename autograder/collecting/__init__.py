@@ -1,0 +1,1 @@
+"""Decide whose each file is, and put it in the class folder."""

@@ -1,0 +1,1 @@
+"""What leaves the class folder: marks, feedback and the report."""

@@ -1,0 +1,1 @@
+"""Run a student's code in another process, which can reach nothing and answers in plain data."""
