@@ -10,6 +10,7 @@ import torch
 
 from autograder.checks.calling import call_all
 from autograder.checks.exercise import Function
+from autograder.checks.gradients import ThenBackward
 from autograder.checks.judging import CheckFailed, Verdict, assess
 from autograder.checks.pictures import draw_failure
 from autograder.exercises import find_exercise
@@ -72,7 +73,8 @@ def yours(exercise_id: str, function: Function) -> Function:
         text = f"Your {exercise_id}, or a function it calls, {trouble}. This runs on the reference."
         _note("unfinished", text)
         return exercise.reference
-    if exercise.adapter:
+    adapter = exercise.adapter
+    if adapter.inner if isinstance(adapter, ThenBackward) else adapter:
         return function
     form = exercise.reference(*inputs[0])
     return functools.wraps(function)(lambda *args, **kw: _in_form(form, function(*args, **kw)))

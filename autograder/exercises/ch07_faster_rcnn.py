@@ -12,7 +12,7 @@ from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import MANY_TIES, Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.checks.gradients import SeveralLosses, cut_off
+from autograder.checks.gradients import SeveralLosses, cut_off, must_pass_gradients
 from autograder.checks.ties import TIED, must_sort_stably, scores_picked
 from course_lib import ops
 from course_lib.detectors.faster_rcnn import rpn_loss
@@ -588,7 +588,7 @@ BREAK_PROPOSALS = Exercise(
 )
 
 EXERCISES = (
-    FLATTEN_HEAD,
+    must_pass_gradients(FLATTEN_HEAD, "two scores in each cell", "output"),
     RESCUE_BEST_ANCHORS,
     OFFSET_TARGETS,
     SAMPLE_BALANCED,

@@ -50,7 +50,7 @@ def flatten_head(output: Tensor, values_per_anchor: int) -> Tensor:
 
     Returns:
         (B, rows * columns * K, V). Shape k of the cell in row r and column c is at index
-        (r * columns + c) * K + k.
+        (r * columns + c) * K + k. The head trains through it, so it must keep the gradient.
     """
     return output.permute(0, 2, 3, 1).reshape(len(output), -1, values_per_anchor)
 
