@@ -17,7 +17,7 @@ from course_lib.ops import IGNORED, NEGATIVE
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import Picture, checked_boxes, object_names, rounded
+from course_lib.widgets.base.pictures import Picture, checked_boxes, object_names, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 UNDECIDED = -3

@@ -16,7 +16,13 @@ from course_lib.ops import bitmask
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Detections
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import Picture, box_names, checked_boxes, checked_scores, rounded
+from course_lib.widgets.base.pictures import (
+    Picture,
+    box_names,
+    checked_boxes,
+    checked_scores,
+    rounded,
+)
 from course_lib.widgets.trial import Trial, Verdict
 
 MAX_BOXES = 10

@@ -18,8 +18,8 @@ from course_lib.ops import yolo_grid
 from course_lib.plots import draw_boxes, draw_grid, palette
 from course_lib.structures import Batch
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import Picture, rounded, squared
-from course_lib.widgets.trained import check_finite, image_or_scene, own_detector
+from course_lib.widgets.base.models import check_finite, image_or_scene, own_detector
+from course_lib.widgets.base.pictures import Picture, rounded, squared
 from course_lib.widgets.trial import Trial, Verdict
 
 _SCENE = 2

@@ -17,8 +17,8 @@ from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Batch, Targets
 from course_lib.training import load_model
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.cutouts import cutout_urls, empty_street, paint_street
-from course_lib.widgets.pictures import Picture, checked_boxes, rounded
+from course_lib.widgets.base.cutouts import cutout_urls, empty_street, paint_street
+from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
 from course_lib.widgets.trial import Verdict
 
 SIDE = 128

@@ -18,9 +18,9 @@ from course_lib.ops import losses
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.examined import examine
-from course_lib.widgets.pictures import rounded
-from course_lib.widgets.trained import own_detector
+from course_lib.widgets.base.anchor_outputs import anchor_outputs
+from course_lib.widgets.base.models import own_detector
+from course_lib.widgets.base.pictures import rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 EASY = 0.1
@@ -62,7 +62,7 @@ class FocalShares(TraceWidget):
         gamma: float = 2,
         focal_loss: Callable[..., Tensor] = losses.focal_loss,
     ) -> None:
-        seen = examine(own_detector(RetinaNet, model), image, targets)
+        seen = anchor_outputs(own_detector(RetinaNet, model), image, targets)
         used = seen.matches[0] != ops.IGNORED
         self._function, self._logits = focal_loss, seen.logits[0, used]
         self._targets = one_hot_targets(seen.labels, seen.matches, seen.logits.shape[2])[0, used]

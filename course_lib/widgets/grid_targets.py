@@ -15,8 +15,8 @@ from course_lib.ops import yolo_grid
 from course_lib.plots import draw_boxes, draw_grid, palette
 from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.cutouts import cutout_urls, empty_street, plot_cutout
-from course_lib.widgets.pictures import Picture, checked_boxes, object_names, rounded, squared
+from course_lib.widgets.base.cutouts import cutout_urls, empty_street, plot_cutout
+from course_lib.widgets.base.pictures import Picture, checked_boxes, object_names, rounded, squared
 from course_lib.widgets.trial import Trial, Verdict
 
 MAX_OBJECTS, MAX_CLASSES = 12, 7

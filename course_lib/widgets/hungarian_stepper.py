@@ -17,7 +17,7 @@ from course_lib.ops import hungarian, sets
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import Picture, box_names, class_names, rounded
+from course_lib.widgets.base.pictures import Picture, box_names, class_names, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 MAX_SIDE = 8

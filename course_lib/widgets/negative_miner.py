@@ -17,9 +17,9 @@ from course_lib.ops import mining
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.examined import examine
-from course_lib.widgets.pictures import rounded
-from course_lib.widgets.trained import own_detector
+from course_lib.widgets.base.anchor_outputs import anchor_outputs
+from course_lib.widgets.base.models import own_detector
+from course_lib.widgets.base.pictures import rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 QUOTA_STEP = 5
@@ -51,7 +51,7 @@ class NegativeMiner(TraceWidget):
         ratio: float = 3,
         mine_hard_negatives: Callable[[Tensor, Tensor, float], Tensor] = mining.mine_hard_negatives,
     ) -> None:
-        seen = self._seen = examine(own_detector(SSD, model), image, targets)
+        seen = self._seen = anchor_outputs(own_detector(SSD, model), image, targets)
         self._mine, self._positive = mine_hard_negatives, seen.matches >= 0
         self._losses = softmax_losses(seen.logits, softmax_targets(seen.labels, seen.matches))
         order = self._losses[0].argsort(descending=True, stable=True)

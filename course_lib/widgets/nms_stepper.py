@@ -15,7 +15,7 @@ from course_lib.data import street_example
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Detections
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import (
+from course_lib.widgets.base.pictures import (
     Picture,
     box_names,
     checked_boxes,

@@ -16,8 +16,8 @@ from course_lib.data.scenes.scene import CLASSES
 from course_lib.detectors import fcos
 from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.cutouts import cutout_urls, empty_street, plot_cutout
-from course_lib.widgets.pictures import Picture, checked_boxes
+from course_lib.widgets.base.cutouts import cutout_urls, empty_street, plot_cutout
+from course_lib.widgets.base.pictures import Picture, checked_boxes
 from course_lib.widgets.trial import Trial, Verdict
 
 _CONFIG = fcos.FCOSConfig()

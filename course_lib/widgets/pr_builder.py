@@ -15,7 +15,7 @@ from course_lib.data import street_example
 from course_lib.plots import palette
 from course_lib.structures import Detections, Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import (
+from course_lib.widgets.base.pictures import (
     Picture,
     checked_boxes,
     checked_scores,

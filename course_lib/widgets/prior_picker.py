@@ -15,8 +15,8 @@ from course_lib.detectors.yolov3 import PAPER
 from course_lib.ops import yolo_priors
 from course_lib.plots import draw_boxes, draw_grid, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.cutouts import cutout_urls, empty_street, plot_cutout
-from course_lib.widgets.pictures import Picture, checked_boxes, rounded
+from course_lib.widgets.base.cutouts import cutout_urls, empty_street, plot_cutout
+from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 MAX_PRIORS, MAX_LEVELS = 12, 4

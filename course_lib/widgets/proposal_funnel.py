@@ -19,8 +19,8 @@ from course_lib.ops.proposals import select_proposals
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Batch, Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import Picture, checked_boxes, class_names, rounded
-from course_lib.widgets.trained import check_finite, image_or_scene, own_detector
+from course_lib.widgets.base.models import check_finite, image_or_scene, own_detector
+from course_lib.widgets.base.pictures import Picture, checked_boxes, class_names, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 CONFIDENT = 0.5

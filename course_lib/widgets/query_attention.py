@@ -16,8 +16,8 @@ from course_lib.ops import sets
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Batch
 from course_lib.widgets.base import Trace, TraceWidget, bundle
-from course_lib.widgets.pictures import Picture, class_names, rounded
-from course_lib.widgets.trained import check_finite, image_or_scene, own_detector
+from course_lib.widgets.base.models import check_finite, image_or_scene, own_detector
+from course_lib.widgets.base.pictures import Picture, class_names, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 SHOWN = 8

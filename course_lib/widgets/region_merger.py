@@ -20,7 +20,7 @@ from course_lib.ops import selective_search as search
 from course_lib.ops.segments import describe_segments, segment_image, touching_pairs
 from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import Picture, checked_boxes, rounded
+from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 SEARCH_SIDE = 300

@@ -17,7 +17,7 @@ from course_lib.data import street_example
 from course_lib.ops.roi import pool_bins
 from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.pictures import Picture, checked_boxes, rounded
+from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 MAX_SIDE = 32

@@ -17,8 +17,8 @@ from course_lib.data.scenes.scene import CLASSES
 from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Detections, Targets
 from course_lib.widgets.base import Trace, bundle, setting
+from course_lib.widgets.base.pictures import checked_boxes
 from course_lib.widgets.nms_stepper import NmsStepper
-from course_lib.widgets.pictures import checked_boxes
 from course_lib.widgets.trial import Trial, Verdict
 
 METHODS = ("hard", "linear", "gaussian")

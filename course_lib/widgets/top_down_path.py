@@ -12,7 +12,7 @@ from torch import Tensor
 from course_lib.data import Scenes
 from course_lib.layers import fpn
 from course_lib.widgets.base import Trace, TraceWidget, bundle
-from course_lib.widgets.pictures import Picture, rounded
+from course_lib.widgets.base.pictures import Picture, rounded
 from course_lib.widgets.trial import Trial, Verdict
 
 MAX_LEVELS, MAX_SIDE = 4, 64

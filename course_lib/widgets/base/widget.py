@@ -14,8 +14,8 @@ import anywidget
 import traitlets
 from matplotlib.figure import Figure
 
-from course_lib.widgets.page import read_asset, render_page
-from course_lib.widgets.pictures import Picture
+from course_lib.widgets.base.page import read_asset, render_page
+from course_lib.widgets.base.pictures import Picture
 from course_lib.widgets.trial import Verdict
 
 Trace = dict[str, Any]
@@ -28,7 +28,7 @@ _SHARED_SCRIPTS = ("elements", "drawing", "dragging", "controls", "player", "she
 
 def bundle(script: str) -> str:
     """One JavaScript module: the shared code, then a widget's own file."""
-    names = [*(f"shared/{name}.js" for name in _SHARED_SCRIPTS), script]
+    names = [*(f"base/assets/{name}.js" for name in _SHARED_SCRIPTS), script]
     return "\n".join(map(read_asset, names))
 
 
@@ -49,7 +49,7 @@ class NotebookFigure(Figure):
 class TraceWidget(anywidget.AnyWidget):
     """A subclass sets `_esm` with `bundle`, declares settings, and writes `compute` and `draw`."""
 
-    _css = read_asset("shared/widget.css")
+    _css = read_asset("base/assets/widget.css")
 
     kind = traitlets.Unicode().tag(sync=True)
     title = traitlets.Unicode().tag(sync=True)
@@ -103,7 +103,7 @@ class TraceWidget(anywidget.AnyWidget):
         return render_page(self.title, self._css, self.page_data(**choices))
 
     def live_data(self) -> dict[str, Any]:
-        """What `mountPage` in shared/page.js takes, where a server computes further traces."""
+        """What `mountPage` in base/assets/page.js takes, where a server computes further traces."""
         names = ["kind", "title", "pictures", "scene", "trace", "verdicts", *self.settings]
         return {"source": self._esm, "state": self.get_state(names)}
 

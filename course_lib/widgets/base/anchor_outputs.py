@@ -7,14 +7,14 @@ from torch import Tensor
 from course_lib.data.resize import rescale_boxes, resize_image
 from course_lib.detectors.base import Detector
 from course_lib.structures import Batch, Targets
-from course_lib.widgets.pictures import Picture, checked_boxes, class_names
-from course_lib.widgets.trained import check_finite, image_or_scene
+from course_lib.widgets.base.models import check_finite, image_or_scene
+from course_lib.widgets.base.pictures import Picture, checked_boxes, class_names
 
 MAX_ANCHORS, MAX_OBJECTS = 50_000, 100
 _SCENE = 6
 
 
-class Examined(NamedTuple):
+class AnchorOutputs(NamedTuple):
     picture: Picture
     objects: Targets  # in the picture's pixels, as the anchors are
     anchors: Tensor  # (A, 4)
@@ -23,7 +23,9 @@ class Examined(NamedTuple):
     labels: Tensor  # (1, M), padded as in a batch
 
 
-def examine(detector: Detector, image: Tensor | None, targets: Targets | None) -> Examined:
+def anchor_outputs(
+    detector: Detector, image: Tensor | None, targets: Targets | None
+) -> AnchorOutputs:
     """Run a detector that `own_detector` gave, and assign its anchors."""
     image, targets = image_or_scene(_SCENE, image, targets)
     picture = Picture.of(image)
@@ -36,4 +38,4 @@ def examine(detector: Detector, image: Tensor | None, targets: Targets | None) -
     check_finite(outputs.logits)
     anchors = checked_boxes(rescale_boxes(outputs.anchors, small, image), "anchors", MAX_ANCHORS)
     matches = detector.assign(outputs, batch)  # type: ignore[operator]
-    return Examined(picture, objects, anchors, outputs.logits, matches, batch.labels)
+    return AnchorOutputs(picture, objects, anchors, outputs.logits, matches, batch.labels)

@@ -33,8 +33,8 @@ def read_asset(name: str) -> str:
 
 
 def render_page(title: str, css: str, data: dict[str, Any]) -> str:
-    """Fill in the page. `data` is what `mountPage` in shared/page.js takes."""
+    """Fill in the page. `data` is what `mountPage` in base/assets/page.js takes."""
     # Without a literal "<", no name in the data can close the script element that holds it.
     text = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
-    script = read_asset("shared/page.js")
+    script = read_asset("base/assets/page.js")
     return _PAGE.format(title=html.escape(title), css=css, data=text, script=script)
