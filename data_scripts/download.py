@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import tarfile
 import tempfile
 import zipfile
@@ -79,6 +80,21 @@ def _verify(archive: Archive, file: Path) -> None:
             raise ValueError(f"{file} does not match its checksum. Delete or replace it")
 
 
+def _untar(file: Path, target: Path) -> None:
+    """Copy out plain files alone. Before Python 3.11.4, `extractall` has no safe mode."""
+    with tarfile.open(file) as tar:
+        for member in tar:
+            path = (target / member.name).resolve()
+            if not path.is_relative_to(target.resolve()):
+                raise tarfile.TarError(f"{member.name} would land outside its folder")
+            if member.isfile() and (content := tar.extractfile(member)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with content, path.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+            elif not member.isdir():
+                raise tarfile.TarError(f"{member.name} is neither a file nor a folder")
+
+
 def _unpack(archive: Archive, file: Path, target: Path) -> None:
     """Neither way of unpacking lets a member land outside `target`."""
     try:
@@ -89,8 +105,7 @@ def _unpack(archive: Archive, file: Path, target: Path) -> None:
                     raise ValueError(f"{file} unpacks to {size:,} bytes, far more than expected")
                 zipped.extractall(target)
         else:
-            with tarfile.open(file) as tar:
-                tar.extractall(target, filter="data")
+            _untar(file, target)
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
         raise ValueError(f"{file} cannot be unpacked: {error}") from error
 

@@ -111,15 +111,35 @@ def test_an_unverified_archive_may_not_be_huge(publish, monkeypatch):
         fetch("toy")
 
 
-def test_an_archive_cannot_write_outside_its_folder(publish, home):
+@pytest.mark.parametrize(
+    ("name", "kind", "message"),
+    [
+        ("../../stray", tarfile.REGTYPE, "outside"),
+        ("{home}/stray", tarfile.REGTYPE, "outside"),
+        ("stray", tarfile.SYMTYPE, "neither a file nor a folder"),
+        ("stray", tarfile.LNKTYPE, "neither a file nor a folder"),
+    ],
+)
+def test_an_archive_cannot_write_outside_its_folder(publish, home, name, kind, message):
     def add_stray_member(file):
+        member = tarfile.TarInfo(name.format(home=home))
+        member.type, member.linkname = kind, str(home)
         with tarfile.open(file, "a") as tar:
-            tar.addfile(tarfile.TarInfo("../../stray"))
+            tar.addfile(member)
 
     publish(parts="a", tamper=add_stray_member)
-    with pytest.raises(ValueError, match="outside"):
+    with pytest.raises(ValueError, match=message):
         fetch("toy")
     assert files_in(home) == ["a.tar"]
+
+
+def test_a_tar_unpacks_on_a_python_without_extraction_filters(publish, monkeypatch):
+    def before_3_11_4(self, path=".", members=None, *, numeric_owner=False):
+        pytest.fail("this trusts the archive")
+
+    monkeypatch.setattr(tarfile.TarFile, "extractall", before_3_11_4)
+    publish(parts="a")
+    assert files_in(fetch("toy", progress=False)) == ["a.jpg", "a.xml"]
 
 
 def test_resolve_takes_names_and_paths(home, tmp_path):
