@@ -141,8 +141,9 @@ def quantize_onnx(exported: bytes, images: Iterable[Tensor]) -> bytes:
     feeds = ({"image": frame.numpy()} for part in ([first], frames) for frame in part)
     with TemporaryDirectory() as folder, _quietly():
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        source.write_bytes(exported)  # before 1.24, onnxruntime can only start from a file
         quantization.quant_pre_process(
-            model, source, skip_optimization=True, skip_symbolic_shape=True
+            source, source, skip_optimization=True, skip_symbolic_shape=True
         )
         quantization.quantize_static(
             source,
