@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from course_lib.detectors.detr import DETR, PAPER, DETROutput, DETRParts
+from course_lib.layers import hub
 from course_lib.structures import Batch, Detections
 
 REPOSITORY = "facebook/detr-resnet-50"
@@ -107,18 +108,10 @@ def load_detr_r50(parts: DETRParts | None = None) -> tuple[PublishedDETR, tuple[
 
 
 def _fetch(filename: str) -> Path:
-    import huggingface_hub as hub
-
-    cached = hub.try_to_load_from_cache(REPOSITORY, filename)
-    if isinstance(cached, str):  # asking the Hub for a newer copy would stall on a dead network
-        return Path(cached)
     try:
-        # Ask once first: with no network, the download would go on retrying for minutes.
-        hub.get_hf_file_metadata(hub.hf_hub_url(REPOSITORY, filename))
-        return Path(hub.hf_hub_download(REPOSITORY, filename))
-    except Exception as error:  # its HTTP library's errors share no base class with its own
+        return hub.fetch(REPOSITORY, filename)
+    except OSError as error:
         raise OSError(
-            f"detr-r50 needs one download of 167 MB from https://huggingface.co/{REPOSITORY}, "
-            f"which failed ({type(error).__name__}). Try again with a network, or use the shipped "
-            "model 'detr', which needs none."
+            f"{error} detr-r50 needs this one download of 167 MB; the shipped model 'detr' "
+            "needs none."
         ) from error

@@ -8,11 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from course_lib.layers import hub
 from course_lib.layers.blocks import conv_block
 from course_lib.layers.darknet import darknet19, darknet24, darknet53
 
 Stages = list[tuple[nn.Module, int]]
 """Modules that each halve the resolution, from stride 2 on, with their output channels."""
+
+
+def layout_for(device: torch.device) -> torch.memory_format:
+    """How images lie in memory, which every later map inherits.
+
+    Convolutions run faster with the channels innermost. But on Apple's GPUs the backward passes of
+    batch norm and pooling then crash or give wrong gradients (pytorch/pytorch 175189 and 175190).
+    """
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 class Backbone(nn.Module, ABC):
@@ -32,9 +42,8 @@ class Backbone(nn.Module, ABC):
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        # Convolutions run faster with the channels innermost, and every later map inherits this.
-        images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        return self.features(images)
+        images = (images - self.mean) / self.std
+        return self.features(images.contiguous(memory_format=layout_for(images.device)))
 
     @abstractmethod
     def features(self, images: Tensor) -> list[Tensor]:
@@ -80,7 +89,7 @@ class TimmBackbone(Backbone):
             # By default these keep, and run, the stages after the last one that is asked for.
             self.create = partial(self.create, feature_cls="getter")
         body: Any = self.create()
-        self.body = body
+        self.name, self.body = name, body
         self.strides = tuple(strides)
         self.channels = tuple(body.feature_info.channels())
 
@@ -89,7 +98,18 @@ class TimmBackbone(Backbone):
 
     def load_pretrained(self) -> None:
         """Replace the random weights with timm's, downloading them unless they are cached."""
-        self.body.load_state_dict(self.create(pretrained=True).state_dict())
+        import timm
+
+        published: Any = timm.get_pretrained_cfg(self.name)
+        if not (published and published.has_weights):
+            raise ValueError(f"timm has no pretrained weights for {self.name}")
+        source = {}
+        if published.hf_hub_id:  # left to timm, a dead network would be tried for over a minute
+            named = [published.hf_hub_filename] if published.hf_hub_filename else []
+            file = hub.fetch(published.hf_hub_id, *named, "model.safetensors", "pytorch_model.bin")
+            source = {"file": str(file), "custom_load": False}
+        trained = self.create(pretrained=True, pretrained_cfg_overlay=source)
+        self.body.load_state_dict(trained.state_dict())
 
 
 def plain_stages(widths: Sequence[int], depths: Sequence[int]) -> Stages:

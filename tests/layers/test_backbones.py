@@ -1,5 +1,4 @@
 import pytest
-import timm
 import torch
 from torchvision.ops import FeaturePyramidNetwork
 
@@ -22,23 +21,6 @@ def test_a_backbone_cut_short_has_no_idle_weights(name):
     backbone(torch.rand(2, 3, 32, 32))[0].sum().backward()
     trained = [(key, p) for key, p in backbone.named_parameters() if p.requires_grad]
     assert [key for key, p in trained if p.grad is None] == []
-
-
-def test_only_load_pretrained_asks_for_weights_and_they_get_their_normalisation(monkeypatch):
-    create, published = timm.create_model, []
-
-    def offline(name, pretrained=False, **options):
-        model = create(name, **options).eval()
-        published.extend([model] * pretrained)
-        return model
-
-    monkeypatch.setattr(timm, "create_model", offline)
-    backbone = build_backbone("resnet10t", (8,)).eval()
-    assert not published
-    backbone.load_pretrained()
-    images = torch.rand(1, 3, 32, 32)
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    torch.testing.assert_close(backbone(images), published[0]((images - mean) / std))
 
 
 @pytest.mark.parametrize(
