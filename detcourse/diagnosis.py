@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
@@ -9,6 +10,7 @@ from importlib import metadata
 from packaging.requirements import Requirement
 
 from detcourse import course
+from detcourse.bootstrap import has_nvidia_card
 
 _REINSTALL = "In a checkout, delete .venv and run `make setup`; otherwise reinstall the course."
 
@@ -30,14 +32,54 @@ def _packages() -> str:
     return f"Python {sys.version.split()[0]} with all {len(needed)} requirements"
 
 
+def nbgrader_advice() -> str:
+    """For a command that needs nbgrader, which a plain installation leaves out."""
+    declared = map(Requirement, metadata.requires("detcourse") or [])
+    versions = next(package.specifier for package in declared if package.name == "nbgrader")
+    command = f'{sys.executable} -m pip install "nbgrader{versions}"'
+    return f"this command needs nbgrader, which does not run on Colab. Install it with: {command}"
+
+
 def _torch() -> str:
     import torch
     import torchvision
 
     # This fails when the two were built for different versions of each other.
     torchvision.ops.nms(torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), 0.5)
-    device = torch.accelerator.current_accelerator(check_available=True) or "the CPU"
-    return f"torch {torch.__version__} and torchvision {torchvision.__version__}, on {device}"
+    return f"torch {torch.__version__} and torchvision {torchvision.__version__}"
+
+
+def _gpu() -> str:
+    import torch
+
+    from course_lib.training import pick_device
+
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name(pick_device("cuda"))
+    if torch.backends.mps.is_available():
+        return "Apple's, through MPS"
+    if has_nvidia_card():
+        need = "a working, recent driver" if torch.version.cuda else "a CUDA build of torch"
+        return f"the NVIDIA card is not used, as it needs {need}. No chapter needs a GPU"
+    return "none, and no chapter needs one"
+
+
+def _training() -> str:
+    import torch
+
+    from course_lib.data import Scenes
+    from course_lib.detectors.catalogue import build_detector
+    from course_lib.training import train
+
+    model = build_detector("fcos")
+    before = next(model.parameters()).detach().clone()
+    # In float16 the first few steps may be skipped, while the loss's scale settles.
+    with warnings.catch_warnings(action="ignore"):  # the probe before says why a card is not used
+        train(model, Scenes("train", 2), steps=10, batch_size=2, progress=False)
+    after = next(model.parameters())
+    if torch.equal(before, after.cpu()):
+        raise RuntimeError(f"training on the {after.device} device changed no weight")
+    return f"a detector takes its first steps on the {after.device} device"
 
 
 def _notebooks() -> str:
@@ -72,6 +114,8 @@ def _kernel() -> str:
 PROBES = [
     Probe("packages", _packages),
     Probe("PyTorch", _torch, "Install torch and torchvision in one command, so that they match."),
+    Probe("GPU", _gpu, "The course also runs without it, on the CPU."),
+    Probe("training", _training, "If a GPU is at fault, train with `--device cpu`."),
     Probe("course", _notebooks),
     Probe("widgets", _widgets),
     Probe("kernel", _kernel, "Run `python -m ipykernel install --sys-prefix` with this Python."),

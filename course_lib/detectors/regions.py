@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -117,26 +118,35 @@ class SearchParts(RegionParts):
     search_batch: Callable[..., Tensor] = search_batch
 
 
+def _search(config: SearchConfig, cues: search.Cues, image: Tensor) -> Tensor:
+    boxes = search.selective_search(
+        image,
+        config.strategies,
+        min_segment=config.min_segment,
+        sigma=config.segment_blur,
+        min_side=config.min_proposal_side,
+        cues=cues,
+    )
+    return boxes[: config.proposals]
+
+
 class SearchingDetector(Detector):
     """A detector whose regions come from Selective Search. The trainer searches each image once."""
 
     config: SearchConfig
     parts: SearchParts
 
-    def search(self, image: Tensor) -> Tensor:
-        """The (P, 4) proposals of a (3, H, W) image, the likeliest first."""
-        config, parts = self.config, self.parts
-        boxes = search.selective_search(
-            image,
-            config.strategies,
-            min_segment=config.min_segment,
-            sigma=config.segment_blur,
-            min_side=config.min_proposal_side,
-            cues=search.Cues(
-                parts.histogram_intersection, parts.size_similarity, parts.fill_similarity
-            ),
+    @property
+    def search(self) -> Callable[[Tensor], Tensor]:
+        """The function from a (3, H, W) image to its (P, 4) proposals, the likeliest first.
+
+        It holds no weights, so a loader's workers can be sent it while the model is on a GPU.
+        """
+        parts = self.parts
+        cues = search.Cues(
+            parts.histogram_intersection, parts.size_similarity, parts.fill_similarity
         )
-        return boxes[: config.proposals]
+        return partial(_search, self.config, cues)
 
     def proposals_of(self, batch: Batch) -> Tensor:
         """(B, P, 4) those that came with the batch, or else the results of a search."""

@@ -88,7 +88,10 @@ def image_order(count: int, recipe: Recipe, start: int = 0) -> Iterator[list[int
 def batches(examples: Examples, recipe: Recipe, start: int = 0) -> Iterator[Batch]:
     """The batches from step `start` on. Data too large to keep is read by worker processes."""
     order = image_order(len(examples), recipe, start)
-    if examples.fits_in_memory:
+    # A search that is a detector's own method would take the weights along, and those on a GPU
+    # cannot go to another process.
+    needs_weights = isinstance(getattr(examples.propose, "__self__", None), torch.nn.Module)
+    if examples.fits_in_memory or needs_weights:
         return (collate([examples[index] for index in indices]) for indices in order)
     cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     loader = DataLoader(

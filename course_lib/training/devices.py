@@ -1,6 +1,7 @@
 """Where training runs: which device, at which precision, and beside which other processes."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -12,7 +13,7 @@ Value = TypeVar("Value")
 
 
 def pick_device(name: torch.device | str | None = None) -> torch.device:
-    """The device named, or else CUDA, MPS or the CPU, whichever is there first.
+    """The device named, or else CUDA, MPS or the CPU, whichever is first able to run.
 
     Under `torchrun`, each process on a machine takes a GPU of its own.
     """
@@ -30,7 +31,30 @@ def pick_device(name: torch.device | str | None = None) -> torch.device:
     index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise ValueError(f"there is no cuda:{index}: this machine has {torch.cuda.device_count()}")
-    return torch.device(kind, index)
+    device = torch.device(kind, index)
+    if reason := missing_kernels(device):
+        if name:
+            raise ValueError(reason)
+        warnings.warn(f"Using the CPU: {reason}", stacklevel=1)
+        return torch.device("cpu")
+    return device
+
+
+def missing_kernels(gpu: torch.device) -> str | None:
+    """What to do if this build of torch has no code for a CUDA card, though it finds the card."""
+    try:
+        torch.ones(1, device=gpu).add(1).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        major, minor = torch.cuda.get_device_capability(gpu)
+        build = "the CUDA 12.6 build of torch 2.14" if (major, minor) < (7, 5) else "a newer torch"
+        return (
+            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(gpu)} "
+            f"(compute capability {major}.{minor}). To use that card, install {build} with its "
+            "torchvision, as pytorch.org/get-started shows"
+        )
+    return None
 
 
 def pick_precision(device: torch.device) -> torch.dtype:

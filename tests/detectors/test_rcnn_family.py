@@ -137,10 +137,10 @@ def test_padding_and_easy_background_are_never_sampled():
 
 
 @pytest.mark.parametrize("name", ["rcnn", "fast_rcnn"])
-def test_training_searches_each_image_once(name):
+def test_training_searches_each_image_once(name, monkeypatch):
     model, searched = seeded_detector(name), []
     search = model.search
-    model.search = lambda image: searched.append(image) or search(image)
+    monkeypatch.setattr(type(model), "search", lambda _, x: searched.append(x) or search(x))
     train(model, Blocks(), steps=3, batch_size=2, device="cpu", progress=False)
     assert len(searched) == len(Blocks())
 

@@ -19,18 +19,18 @@ def fixed_proposals(image):
     return (boxes[:, None] + shifts).reshape(-1, 4).to(image.device)
 
 
-def detector_without_scipy(name):
+def detector_without_scipy(name, monkeypatch):
     """The steps that need scipy or scikit-image never run on a GPU, so simpler ones will do."""
     parts = CATALOGUE[name].parts(match=greedy_match) if name == "detr" else None
     model = seeded_detector(name, parts=parts)
     if hasattr(model, "search"):
-        model.search = fixed_proposals
+        monkeypatch.setattr(type(model), "search", staticmethod(fixed_proposals))
     return model
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-def test_it_trains_in_mixed_precision_and_predicts_on_either_device(name):
-    model = overfit(detector_without_scipy(name), DEVICE)
+def test_it_trains_in_mixed_precision_and_predicts_on_either_device(name, monkeypatch):
+    model = overfit(detector_without_scipy(name, monkeypatch), DEVICE)
     assert {parameter.device.type for parameter in model.parameters()} == {DEVICE}
     assert_finds_the_blocks(model)
     assert_finds_the_blocks(model.cpu())

@@ -195,6 +195,7 @@ def test_the_best_device_is_picked(monkeypatch, cuda, mps, expected):
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("course_lib.training.devices.missing_kernels", lambda gpu: None)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert str(pick_device()) == expected
 
