@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Where Linux with no NVIDIA card gets PyTorch. Set it empty to have the CUDA build all the same.
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 .PHONY: lab test setup lint
 
-lab: setup
+lab: $(VENV)/.course
 	$(BIN)/detcourse lab $(ARGS)
 
 # In the order collected, the slow browser and notebook files start first, and small ones fill in.
@@ -19,8 +21,12 @@ lint: setup
 
 setup: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.course: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "detcourse needs Python 3.11 or newer: try make PYTHON=python3.12")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m detcourse.bootstrap $(VENV) "$(TORCH_CPU_INDEX)"
+	$(BIN)/python -m pip install --editable ".[class]"
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.course
 	$(BIN)/python -m pip install --editable ".[dev]"
 	touch $@

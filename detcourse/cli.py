@@ -44,3 +44,9 @@ def main() -> None:
     except (ValueError, OSError) as error:
         print_error(error)
         sys.exit(1)
+    except ModuleNotFoundError as error:
+        if error.name != "nbgrader":
+            raise
+        from detcourse.diagnosis import nbgrader_advice
+
+        sys.exit(f"error: {nbgrader_advice()}")

@@ -62,5 +62,6 @@ class _LiveCurve:
     def draw(self) -> None:
         from IPython.display import Image
 
-        self.show(Image(self.history.png(self.steps), alt="The training losses against the step"))
+        about = {"alt": "The training losses against the step"}  # Colab's IPython has no `alt=`
+        self.show(Image(self.history.png(self.steps), metadata=about))
         self.show, self.drawn_at = self.handle.update, time.monotonic()

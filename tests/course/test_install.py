@@ -12,6 +12,17 @@ import pytest
 
 from detcourse import course
 
+LEAVE_BEHIND = """
+import sys
+
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("nbgrader", "jupyterlab"):
+            raise ModuleNotFoundError(name, name=name)
+
+sys.meta_path.insert(0, Absent())
+"""
+
 
 def run(*command, cwd=None):
     result = subprocess.run([*map(str, command)], cwd=cwd, capture_output=True, text=True)
@@ -56,10 +67,14 @@ def test_lab_and_check_work_once_installed(repository, route, tmp_path, monkeypa
         source = f"git+{repository.as_uri()}"
 
     # A new environment that borrows this one's third-party packages, so that nothing is downloaded.
+    # A student's work needs neither nbgrader nor JupyterLab, so those two are left behind.
     prefix = tmp_path / "environment"
     venv.create(prefix, symlinks=os.name == "posix")
     paths = sysconfig.get_paths("venv", vars={"base": prefix, "platbase": prefix})
-    (prefix / paths["purelib"] / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (prefix / paths["purelib"] / "borrowed.pth").write_text(
+        f"{sysconfig.get_path('purelib')}\nimport leave_behind\n"
+    )
+    (prefix / paths["purelib"] / "leave_behind.py").write_text(LEAVE_BEHIND)
     python = shutil.which("python", path=paths["scripts"])
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
     run(python, "-m", "pip", "install", *offline, source)
@@ -84,3 +99,9 @@ def test_lab_and_check_work_once_installed(repository, route, tmp_path, monkeypa
         "training.load_model('yolov2'), widgets.NmsStepper().to_html()"
     )
     run(python, "-c", script, cwd=home)
+
+    if route == "wheel":
+        told = subprocess.run([detcourse, "class", "init", "x"], cwd=home, capture_output=True)
+        (line,) = told.stderr.decode().splitlines()
+        assert told.returncode == 1 and f'{python} -m pip install "nbgrader<' in line
+        assert not (home / "x").exists()
