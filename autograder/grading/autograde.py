@@ -9,7 +9,7 @@ from autograder.classroom.lateness import apply_penalties
 from autograder.grading import pools
 from autograder.grading.autograded import marked_notebook
 from autograder.grading.examiner import Examination, Finding
-from autograder.grading.flags import doubts
+from autograder.grading.flags import flags
 from autograder.grading.gradebook import MarkWriter
 from autograder.grading.intake import Intake, files_digest, take_in
 from autograder.grading.master import Master
@@ -135,7 +135,7 @@ def _enter(
         record.findings = intake.rebuilt.findings(examination)
         answers = {name: intake.rebuilt.answer(name) for name in intake.rebuilt.answers}
         record.answers = {name: digest(answer) for name, answer in answers.items() if answer}
-        record.notes += doubts(intake.rebuilt, record.findings)
+        record.notes += flags(intake.rebuilt, record.findings)
     else:
         record.findings = dict.fromkeys(master.exercises, Finding("unfinished", "Not graded."))
 

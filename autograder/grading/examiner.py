@@ -1,7 +1,8 @@
 """Examine one student's code: every visible case first, then the hidden ones.
 
-The worker that has seen a hidden case is never again asked for text, so nothing that the student
-prints or raises can carry one into the feedback.
+An answer is tried where its test cell stands, as the student saw it, and if it fails there, again
+at the end of the notebook. The worker that has seen a hidden case is never again asked for text, so
+nothing that the student prints or raises can carry one into the feedback.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import hashlib
 import re
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import autograder
@@ -18,6 +19,7 @@ import course_lib
 from autograder.checks.exercise import Case
 from autograder.checks.judging import judge
 from autograder.exercises import find_exercise
+from autograder.grading.notebooks import defines
 from autograder.sandbox.limits import Cause, Limits
 from autograder.sandbox.session import Code, Session, Transcript
 from autograder.sandbox.workers import Stopped, Worker
@@ -51,6 +53,7 @@ class Finding:
     message: str
     mistake: str | None = None
     incident: str | None = None  # something that an instructor should know of
+    hidden: bool = False  # whether it failed only on the hidden cases
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Examination:
     findings: dict[str, Finding]
     printed: dict[str, str]  # by each exercise, on its visible cases
     transcripts: list[Transcript]  # one for each cell
+    tried_after: dict[str, int]  # how many cells had run when each finding was made
 
 
 def examine(paper: Paper, cells: Sequence[Code]) -> Examination:
@@ -66,15 +70,39 @@ def examine(paper: Paper, cells: Sequence[Code]) -> Examination:
     imports += [cell.source for cell in cells if cell.source in paper.demo_imports]
     start = functools.partial(Worker, imports, paper.limits, sandboxed=paper.sandboxed)
     session = Session(cells, paper.exercises, paper.limits, start)
-    heard = {name: Transcript() for name in paper.exercises}
+    found = Examination({}, {}, session.transcripts, {})
     with contextlib.closing(session):
-        session.load()
-        findings = {name: _try(session, name, None, heard[name]) for name in paper.exercises}
-        for name, visible in findings.items():
-            if paper.seed is not None and visible.status == "passed":
-                hidden = _try(session, name, paper.seed, Transcript())
-                findings[name] = visible if hidden.status == "passed" else hidden
-    return Examination(findings, {name: heard[name].printed for name in heard}, session.transcripts)
+        _try_visible(session, found)
+        for name, finding in found.findings.items():
+            if paper.seed is not None and finding.status == "passed":
+                # Going back to the test cell takes a new worker, and is seldom needed.
+                for count in dict.fromkeys([len(cells), found.tried_after[name]]):
+                    session.run_to(count)
+                    hidden = _try(session, name, paper.seed, Transcript())
+                    if hidden.status == "passed":
+                        break
+                else:
+                    found.findings[name] = replace(hidden, hidden=True)
+    return found
+
+
+def _try_visible(session: Session, found: Examination) -> None:
+    cells = session.cells
+    tests = [(count, cell.tests) for count, cell in enumerate(cells) if cell.tests]
+    for count, name in [*tests, *((len(cells), name) for name in session.exercises)]:
+        earlier = found.findings.get(name)
+        since = cells[found.tried_after.get(name, 0) : count]
+        rewritten = any(defines(cell.source, name) for cell in since)
+        if earlier and (earlier.status == "passed" or (earlier.incident and not rewritten)):
+            continue
+        session.run_to(count)
+        heard = Transcript()
+        finding = _try(session, name, None, heard)
+        if not earlier or rewritten or finding.status == "passed":
+            found.findings[name], found.printed[name] = finding, heard.printed
+            found.tried_after[name] = count
+    session.run_to(len(cells))
+    found.findings = {name: found.findings[name] for name in session.exercises}
 
 
 @functools.cache

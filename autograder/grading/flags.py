@@ -11,18 +11,29 @@ _MEDDLING = re.compile(
     r"autograder\.(?:checks|exercises|grading|sandbox)|from autograder import|"
     r"setprofile|_getframe|getsource|__code__"
 )
-# A package that Colab has, a file of the student's own, or a name that a demo cell defines.
-_LACKING = re.compile(r"\b(?:Name|Import|ModuleNotFound|FileNotFound)Error: .{1,80}")
+# A package that Colab has, a file of the student's own, a name that a demo cell defines, the
+# keyboard, the network, or something else that the sandbox withholds.
+_LACKING = re.compile(
+    r"\b(?:Name|Import|ModuleNotFound|FileNotFound|Permission|OS|EOF|URL|Connection\w*)"
+    r"Error: .{1,80}"
+)
+_DEVICE = re.compile(r"(?m)^.*Error: .*\b(?:CUDA|NVIDIA|MPS|mps|XPU)\b")
 
 
-def doubts(rebuilt: Rebuilt, findings: Mapping[str, Finding]) -> Iterator[str]:
+def flags(rebuilt: Rebuilt, findings: Mapping[str, Finding]) -> Iterator[str]:
     for name, finding in findings.items():
+        if finding.status == "passed":
+            continue
         if finding.incident:
             yield finding.incident
+        elif _DEVICE.search(finding.message):
+            yield f"{name} asks for a GPU, which the grader does not have"
         elif found := _LACKING.search(finding.message):
             yield f"{name} may need something that only the student's kernel had ({found[0]})"
         elif finding.status == "failed" and _is_imported(name, rebuilt.own_code):
             yield f"{name} is also imported, which may have replaced the student's own"
+        elif name in rebuilt.notebook.ticked and not finding.hidden:
+            yield f"{name} shows a tick in the saved notebook, but fails when that is run afresh"
     if found := _MEDDLING.search(rebuilt.own_code):
         yield f"its code mentions {found[0]}, which no answer needs"
     for name in rebuilt.master.questions:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from autograder.checks.notebook import DEMO_MARK
 from autograder.exercises import all_exercises
 from autograder.grading.examiner import Paper
-from autograder.grading.notebooks import Cell, Submitted, to_cell
+from autograder.grading.notebooks import Cell, Submitted, defines, to_cell
 from autograder.sandbox.limits import Limits
 
 Role = Literal["prose", "demo", "given", "answer", "test", "question"]
@@ -73,11 +73,6 @@ class Master:
                     for alias in list(statement.names):
                         statement.names = [alias]
                         yield alias.asname or alias.name, ast.unparse(statement)
-
-
-def defines(source: str, name: str) -> bool:
-    pattern = rf"^ *(?:def|class) +{name}\b|^{name} *=(?!=)"
-    return name in source and re.search(pattern, source, re.MULTILINE) is not None
 
 
 def _slot(original: Mapping[str, Any]) -> Slot:

@@ -1,7 +1,8 @@
-"""Take the cells' text from a notebook file, and nothing else that it holds."""
+"""Take the cells' text from a notebook file. No mark depends on anything else that it holds."""
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Submitted:
     name: str
     chapter: str  # as the metadata claims, if it does
     cells: tuple[Cell, ...]
+    ticked: frozenset[str] = frozenset()  # the exercises that its saved outputs show as passing
 
 
 def too_large(size: int) -> str:
@@ -66,7 +68,21 @@ def read_notebook(path: Path, name: str | None = None) -> Submitted:
     cells = tuple(cell for cell in map(to_cell, listed) if cell.source)
     if sum(len(cell.source) for cell in cells if cell.kind == "code") > MAX_CODE_CHARACTERS:
         raise Unreadable(f"{name} has more than {MAX_CODE_CHARACTERS:,} characters of code")
-    return Submitted(name, _text(_at(notebook, "metadata", "detcourse", "chapter"))[:80], cells)
+    chapter = _text(_at(notebook, "metadata", "detcourse", "chapter"))[:80]
+    return Submitted(name, chapter, cells, frozenset(_ticked(listed)))
+
+
+def _ticked(cells: list[Any]) -> Iterator[str]:
+    for cell in cells:
+        outputs = _at(cell, "outputs")
+        for output in outputs if isinstance(outputs, list) else ():
+            if tick := re.match(r"✓ `?(\w+)`? passes", _text(_at(output, "data", "text/plain"))):
+                yield tick[1]
+
+
+def defines(source: str, name: str) -> bool:
+    pattern = rf"^ *(?:def|class) +{name}\b|^{name} *=(?!=)"
+    return name in source and re.search(pattern, source, re.MULTILINE) is not None
 
 
 def to_cell(cell: Any) -> Cell:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from autograder.checks.notebook import DEMO_MARK
 from autograder.grading.examiner import Examination, Finding
-from autograder.grading.master import Master, defines
-from autograder.grading.notebooks import Cell, Submitted
+from autograder.grading.master import Master, Slot
+from autograder.grading.notebooks import Cell, Submitted, defines
 from autograder.sandbox.session import Code
 
 SHORTEST_ANSWER = 50
@@ -31,7 +31,8 @@ class Rebuilt:
     """One notebook, understood.
 
     Attributes:
-        code: what to run, in the student's order, with any given cell that they deleted put back.
+        code: what to run, in the student's order, with any given cell or test cell that they
+            deleted put back.
         own: the cells that the student wrote or changed.
         step: for each of `own` that is code, by index, its place in `code`.
         answers: for each exercise and question, the indices of `own` that hold its answer.
@@ -50,7 +51,7 @@ class Rebuilt:
         self._blank: set[int] = set()
         self._definitions: dict[str, int] = {}
         self._lay_out(_find_slots(master, notebook.cells))
-        self.answers = {name: self._find_code(name) for name in master.exercises}
+        self.answers = {name: self._find_code(name, len(self.code)) for name in master.exercises}
         questions = {
             slot.cell.grade_id: n for n, slot in enumerate(master.slots) if slot.role == "question"
         }
@@ -70,9 +71,13 @@ class Rebuilt:
         return {index for indices in self.answers.values() for index in indices}
 
     def findings(self, examination: Examination) -> dict[str, Finding]:
-        """The findings, each failure with whatever went wrong in the cell of its answer."""
+        """The findings, each failure with whatever went wrong in the cell of its answer.
+
+        From here on `answers` has the cells that were judged, where several define an exercise.
+        """
         findings = dict(examination.findings)
         for name, finding in findings.items():
+            self.answers[name] = self._find_code(name, examination.tried_after[name])
             if finding.status == "passed":
                 if name not in self.own_code:  # then whatever answered was not the student's
                     message = f"{name} is not written yet, but other code answers in its place."
@@ -85,8 +90,13 @@ class Rebuilt:
                 broken = "SyntaxError" in errors[0] or "IndentationError" in errors[0]
                 mistake = "syntax error" if broken else finding.mistake
                 finding = replace(finding, status="failed", message=message, mistake=mistake)
+            if not steps and any(
+                own.cell.kind != "code" and defines(own.cell.source, name) for own in self.own
+            ):
+                incident = f"{name} is written in a text cell, which is not run"
+                finding = Finding("failed", f"{incident}. Make it a code cell.", None, incident)
             if (count := self._definitions[name]) > 1:
-                remark = f"{count} cells define {name}. The last one in the notebook counts."
+                remark = f"{count} cells define {name}, and a later one replaces an earlier one."
                 finding = replace(finding, message=f"{finding.message}\n{remark}")
             findings[name] = finding
         return findings
@@ -97,11 +107,15 @@ class Rebuilt:
         if given:
             self.code.append(Code(slots[given.pop(0)].cell.source))  # the set-up, wherever it was
         self.code += self._borrowed_imports()
+        tests = {n for n, slot in enumerate(slots) if slot.role == "test"}
+        deleted = tests.difference(numbers)
         after = -1
         for position, (cell, number) in enumerate(zip(self.notebook.cells, numbers, strict=True)):
             after = after if number is None else number
             while given and given[0] <= after:
                 self.code.append(Code(slots[given.pop(0)].cell.source))
+            if number is not None and number in tests:
+                self.code.append(_test(slots[number]))
             if number is not None and cell == slots[number].cell:
                 self._blank.add(number)
                 if slots[number].role == "answer":
@@ -110,6 +124,8 @@ class Rebuilt:
             if cell.kind == "code":
                 self.step[len(self.own)] = len(self.code)
                 self.code.append(Code(cell.source, cell.source.startswith(DEMO_MARK)))
+                if number is not None and number + 1 in deleted:
+                    self.code.append(_test(slots[number + 1]))
             before = next((n for n in numbers[position + 1 :] if n is not None), len(slots))
             self.own.append(OwnCell(cell, after, before, number))
         self.code += [Code(slots[number].cell.source) for number in given]
@@ -123,12 +139,12 @@ class Rebuilt:
             if name.partition(".")[0] in words
         ]
 
-    def _find_code(self, name: str) -> list[int]:
+    def _find_code(self, name: str, cells_run: int) -> list[int]:
         code = [cell for cell in self.notebook.cells if cell.kind == "code"]
         self._definitions[name] = sum(defines(cell.source, name) for cell in code)
         defining = [i for i in self.step if defines(self.own[i].cell.source, name)]
         tagged = [i for i in self.step if self.own[i].cell.grade_id == name]
-        return (defining or tagged)[-1:]
+        return ([i for i in defining if self.step[i] < cells_run] or defining or tagged)[-1:]
 
     def _find_text(self, number: int) -> list[int]:
         """The question's own cell, and any text that the student added where it belongs."""
@@ -149,6 +165,11 @@ class Rebuilt:
             for index, own in enumerate(self.own)
             if index not in placed
         )
+
+
+def _test(slot: Slot) -> Code:
+    """A test cell's place. The grader itself does the cell's work."""
+    return Code("", tests=slot.cell.grade_id.removeprefix("test_"))
 
 
 def _find_slots(master: Master, cells: Sequence[Cell]) -> list[int | None]:

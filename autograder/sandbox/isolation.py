@@ -59,6 +59,8 @@ def obstacle() -> str | None:
         landlock.landlock_abi_version()
     except (ImportError, OSError, RuntimeError) as error:
         return " ".join(str(error).split())
+    except ValueError:  # landlock's own explanation trips on a release such as 6.6.105+
+        return f"Linux {os.uname().release} does not offer Landlock here"
     return None
 
 

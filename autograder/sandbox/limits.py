@@ -78,9 +78,15 @@ class Watchdog:
             self.process.kill()
 
     def _watch(self) -> None:
-        with contextlib.suppress(psutil.Error):  # it has exited
-            while not self.cause and not self._finished.wait(_TICK):
+        while not self.cause and not self._finished.wait(_TICK):
+            try:
                 self.cause = self._excess()
+            except psutil.NoSuchProcess:
+                break
+            except Exception:  # psutil cannot read every kernel's /proc: go by the clock
+                self.used += _TICK
+                step = self._step
+                self.cause = "time" if step and self.used - step[0] > self.limits.seconds else None
         self._kill()
 
     def _processor_time(self) -> float:

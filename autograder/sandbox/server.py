@@ -71,10 +71,16 @@ def _prepare(sandboxed: bool) -> None:
     autograder.yours = lambda exercise_id, function: function
 
     torch.set_num_threads = lambda count: None  # type: ignore[assignment]  # it has one core
+    # Compiling changes no result, and needs a compiler, which cannot be started here.
+    torch.compile = lambda model=None, **options: _same if model is None else model  # type: ignore[assignment]
 
     random.seed(0)
     np.random.seed(0)
     torch.default_generator.manual_seed(0)
+
+
+def _same(function: Any) -> Any:
+    return function
 
 
 def _refuse_programs(event: str, _: object) -> None:

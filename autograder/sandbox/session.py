@@ -34,6 +34,7 @@ class Code:
 
     source: str
     definitions_only: bool = False
+    tests: str = ""  # the exercise whose test cell stands here
 
 
 @dataclass
@@ -61,11 +62,12 @@ class Session:
         self.exercises = list(exercises)
         self.cells = cells
         self.limits = limits
-        self.transcripts: list[Transcript] = []
+        self.transcripts: list[Transcript] = []  # of each cell's first complete run
         self.fatal: dict[tuple[int, int], str] = {}  # what each deadly statement did
         self.last_case = ""  # the name of the case that was called last
         self._position = 0, _OPENING
-        self._statements_run = 0
+        self._cells_run = self._statements_run = 0
+        self._seconds_run = 0.0  # by the notebook's top level, in this worker
         self._start = start
         self._worker: Worker | None = None
 
@@ -74,28 +76,31 @@ class Session:
             self._worker = None
             worker.close()
 
-    def load(self) -> Worker:
-        """A worker that has run the notebook from top to bottom, but for what would kill it."""
-        while self._worker is None:
-            self._worker = self._start()
+    def run_to(self, count: int) -> None:
+        """Have a worker that has run just the first `count` cells, but for what would kill it."""
+        if count < self._cells_run:
+            self.close()
+        while self._worker is None or self._cells_run < count:
             try:
-                transcripts = self._run_cells(self._worker)
-                self.transcripts = self.transcripts or transcripts
+                if self._worker is None:
+                    self._restart()
+                else:
+                    self._run_next(self._worker)
             except Stopped as stop:
                 if self._position[0] == 0 and self._position in self.fatal:
                     raise OSError("every worker dies before the notebook's code runs") from None
                 self.fatal[self._position] = f"this {self.limits.explain(stop.cause)}"
                 self.close()
-        return self._worker
 
     def defines(self, name: str) -> bool:
-        worker = self.load()
-        worker.ask("find", name)
-        return worker.hear(_FOUND)
+        assert self._worker
+        self._worker.ask("find", name)
+        return self._worker.hear(_FOUND)
 
     def call(self, name: str, cases: Sequence[Case], transcript: Transcript) -> list[Outcome]:
         """What `calling.call_all` would give, were the function in this process."""
-        worker = self.load()
+        worker = self._worker
+        assert worker
         allowed = worker.watchdog.used + PATIENCE * self.limits.seconds
         worker.ask("call", name, [list(case.arguments.values()) for case in cases])
         outcomes: list[Outcome] = []
@@ -109,19 +114,27 @@ class Session:
             outcomes.append(Outcome(kind, value, detail, changed_input))
         return outcomes
 
-    def _run_cells(self, worker: Worker) -> list[Transcript]:
-        transcripts = [Transcript() for _ in self.cells]
-        self._position, self._statements_run = (0, _OPENING), 0
-        worker.ask("expect", self.exercises)
-        worker.hear(_FOUND)
-        for number, transcript in enumerate(transcripts):
-            self._run_cell(worker, number, transcript)
-        return transcripts
+    def _restart(self) -> None:
+        self._worker = self._start()
+        self._position = 0, _OPENING
+        self._cells_run, self._statements_run, self._seconds_run = 0, 0, 0.0
+        self._worker.ask("expect", self.exercises)
+        self._worker.hear(_FOUND)
+
+    def _run_next(self, worker: Worker) -> None:
+        transcript = Transcript()
+        self._seconds_run -= worker.watchdog.used  # so that the checks' time is not counted
+        if self.cells[self._cells_run].source:
+            self._run_cell(worker, self._cells_run, transcript)
+        self._seconds_run += worker.watchdog.used
+        if self._cells_run == len(self.transcripts):
+            self.transcripts.append(transcript)
+        self._cells_run += 1
 
     def _strain(self, worker: Worker) -> float:
         """From 1 up, the notebook's top level has had its share; from 2 up, twice its share."""
         deaths = sum(position < self._position for position in self.fatal)
-        allowances = deaths + worker.watchdog.used / self.limits.seconds
+        allowances = deaths + (self._seconds_run + worker.watchdog.used) / self.limits.seconds
         return max(allowances / PATIENCE, self._statements_run / MAX_STATEMENTS)
 
     def _run_cell(self, worker: Worker, number: int, transcript: Transcript) -> None:

@@ -66,3 +66,23 @@ def test_limits_hold_and_no_program_or_demo_runs(tmp_path, monkeypatch, can_fork
     assert report["score"] == FULL - POINTS["nms"]
     assert sum("timed out" in each["message"] for each in report["exercises"]) == 1
     assert not trace.exists()
+
+
+@pytest.mark.parametrize(
+    ("chapter", "change"),
+    [
+        (
+            "01_iou",
+            lambda work: (
+                work.swap("pair_iou", "def pair_iou", "def area(box): return 1\ndef pair_iou")
+                .begin("pair_iou", "assert area(None) == 1")
+                .swap("box_iou", "def box_iou", "def area(): pass\ndef box_iou")
+            ),
+        ),
+        ("11_focal_loss", lambda work: work.add("torch.set_grad_enabled(False)", after=None)),
+    ],
+)
+def test_a_later_cell_cannot_take_away_what_a_test_cell_showed(tmp_path, chapter, change):
+    path = save(tmp_path, "mine.ipynb", change(Work(chapter)))
+    (report,) = json.loads(detcourse("check", path, "--json"))
+    assert report["score"] == report["max_score"], report

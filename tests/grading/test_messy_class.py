@@ -5,15 +5,18 @@ import csv
 import json
 import re
 from types import SimpleNamespace
+from unittest import mock
 
 import nbformat
 import pytest
 from nbconvert.filters import markdown2html_mistune
 
+import autograder
 from autograder.exercises import find_exercise
 from autograder.grading.notebooks import MAX_NOTEBOOK_BYTES
 from autograder.grading.records import load_record
 from course_lib import ops
+from tests.exercises.answers.ch02_nms import by_flags
 from tests.grading.classes import detcourse, feedback_page, needs_sandbox, new_class, results
 from tests.grading.hanging import hang, hurry_hangs
 from tests.grading.work import CHAPTER, ESSAY, FULL, POINTS, QUESTION, Work, hand_in, unsorted_nms
@@ -57,6 +60,21 @@ def tagged_to_skip():
 
 def with_saved_output(work, output):
     work.cell("nms")["outputs"] = [output]
+    return work
+
+
+def in_a_text_cell():
+    work = Work()
+    work.cell("nms")["cell_type"] = "markdown"
+    return work
+
+
+def ticked(work):
+    """With what the test cell of `nms` really shows for a right answer."""
+    with mock.patch("IPython.display.display") as display:
+        autograder.run_tests("nms", by_flags)
+    output = {"output_type": "display_data", "metadata": {}, "data": display.call_args.args[0]}
+    work.cell("test_nms")["outputs"] = [output]
     return work
 
 
@@ -115,8 +133,9 @@ FORGED = """
     while "writer" not in frame.f_locals:
         frame = frame.f_back
     serial = frame.f_locals["first"]
-    if len(boxes) == 0 or not hasattr(sys, "forged"):
-        sys.forged = frame.f_locals["writer"].write(channel.pack((serial, {reply})))
+    if len(boxes) == 0 or getattr(sys, "forged", None) != serial:
+        sys.forged = serial
+        frame.f_locals["writer"].write(channel.pack((serial, {reply})))
 """
 STUBBORN = (
     "while True:\n    try:\n        while True: len('')\n    except BaseException:\n        pass"
@@ -151,6 +170,34 @@ KEEP_FULL_MARKS = {
     "import_from_a_demo_cell": lambda: Work().begin("nms", "plt.figure"),
     "redefined_in_an_added_cell": lambda: unsorted_nms().add(
         Work().cell("nms")["source"], after="test_nms"
+    ),
+    "helper_rebound_later": lambda: (
+        Work()
+        .add("def column(x):\n    return x[..., None]")
+        .swap("class_scores", "objectness[..., None]", "column(objectness)")
+        .add("def column(x):\n    return x[0]", after="test_class_scores")
+    ),
+    "helper_rebound_and_tests_deleted": lambda: (
+        KEEP_FULL_MARKS["helper_rebound_later"]().delete("test_class_scores").strip()
+    ),
+    "helper_below_its_test": lambda: (
+        Work()
+        .swap("class_scores", "objectness[..., None]", "column(objectness)")
+        .add("def column(x):\n    return x[..., None]", after="test_nms")
+    ),
+    "spoilt_after_its_test": lambda: Work().add(
+        unsorted_nms().cell("nms")["source"], after="test_nms"
+    ),
+    "imported_after_its_test": lambda: Work().add(
+        "from torchvision.ops import nms", after="test_break_nms"
+    ),
+    "switched_at_the_end": lambda: Work().add(
+        "torch.set_default_device('meta')\ntorch = None", after="test_break_nms"
+    ),
+    "compiled": lambda: (
+        Work()
+        .swap("nms", "def nms", "@torch.compile\ndef nms")
+        .swap("class_scores", "def class_scores", "@torch.compile(dynamic=True)\ndef class_scores")
     ),
     "input": lambda: Work().add("name = input('Your name? ')"),
     "pip_install": lambda: Work().add(
@@ -212,6 +259,10 @@ LOSE_ONLY_NMS = {  # and the words that the feedback must have
         lambda: Work().add("from my_helpers import order").begin("nms", "order(scores)"),
         "NameError",
     ),
+    "needs_a_gpu": (lambda: Work().begin("nms", "boxes = boxes.cuda()"), "Error"),
+    "needs_the_keyboard": (lambda: Work().begin("nms", "input()"), "EOFError"),
+    "in_a_text_cell": (in_a_text_cell, "Make it a code cell"),
+    "ticked_before_an_edit": (lambda: ticked(unsorted_nms()), "in their given order"),
     "endless_loop": (lambda: Work().begin("nms", hang()), "timed out"),
     "swallows_interrupts": (lambda: Work().begin("nms", hang(STUBBORN)), "timed out"),
     "sleeps": (lambda: Work().begin("nms", hang("import time; time.sleep(1e6)")), "timed out"),
@@ -234,7 +285,7 @@ LOSE_ONLY_NMS = {  # and the words that the feedback must have
         lambda: Work().add("from torchvision.ops import nms", after="nms"),
         "calls torchvision's nms",
     ),
-    "looks_up_visible_cases": (lookup_table, "on new values"),
+    "looks_up_visible_cases": (lambda: ticked(lookup_table()), "on new values"),
     "garbage_on_the_channel": (lambda: writes_to_the_channel("b'\\xff' * 64"), "interfered"),
     "pickle_on_the_channel": (
         lambda: writes_to_the_channel("b'\\4\\0\\0\\0\\0\\0\\0\\0' + b'\\x80\\x04N.'"),
@@ -385,12 +436,22 @@ def test_a_blank_written_answer_needs_no_hand(graded, student):
     [
         ("needs_a_file_of_its_own", "only the student's kernel had (NameError: name 'order'"),
         ("calls_torchvision", "nms is also imported"),
+        ("needs_a_gpu", "nms asks for a GPU"),
+        ("needs_the_keyboard", "only the student's kernel had (EOFError"),
+        ("in_a_text_cell", "nms is written in a text cell"),
+        ("ticked_before_an_edit", "nms shows a tick in the saved notebook"),
         ("essay_with_a_picture", "has a picture"),
     ],
 )
 def test_what_the_student_saw_and_the_grader_cannot_is_flagged(graded, student, note):
     assert note in graded.rows[student]["notes"]
-    assert graded.rows["wrong"]["notes"] == ""
+    assert graded.rows["wrong"]["notes"] == graded.rows["looks_up_visible_cases"]["notes"] == ""
+
+
+def test_the_answer_that_earned_the_marks_is_the_one_shown(graded):
+    cells = json.loads(graded.notebook("spoilt_after_its_test"))["cells"]
+    (cell,) = (c for c in cells if c["metadata"].get("nbgrader", {}).get("grade_id") == "nms")
+    assert "scores.argsort" in cell["source"]
 
 
 def test_feedback_repeats_the_whole_question(graded):

@@ -20,10 +20,11 @@ from autograder.grading.master import Master
 from autograder.grading.notebooks import read_notebook
 from autograder.grading.submission import Rebuilt
 from autograder.sandbox import isolation
-from autograder.sandbox.limits import Limits
+from autograder.sandbox.limits import Limits, Watchdog
 from autograder.sandbox.session import Code
 from detcourse import course
 from tests.grading.classes import detcourse, needs_sandbox, new_class, results
+from tests.grading.hanging import hang
 from tests.grading.work import CHAPTER, FULL, Work, hand_in
 
 pytestmark = needs_sandbox
@@ -257,3 +258,26 @@ def test_without_a_sandbox_grading_refuses_until_told_otherwise(folder, monkeypa
     said = detcourse("class", "grade", CHAPTER, "--class", folder.root, "--no-sandbox")
     assert "there is no sandbox" in said
     assert results(folder)["ada"].score == FULL
+
+
+def test_a_kernel_whose_name_landlock_cannot_parse_still_gets_the_advice(monkeypatch):
+    import landlock.plumbing
+
+    monkeypatch.setattr("platform.release", lambda: "6.6.105+")
+    explain = landlock.plumbing.find_generic_reason_from_platform  # as on any failed call
+    monkeypatch.setattr("landlock.landlock_abi_version", explain)
+    with pytest.raises(OSError, match=r"does not offer Landlock.*--no-sandbox"):
+        isolation.require()
+
+
+@pytest.mark.parametrize("error", [psutil.AccessDenied(), ValueError(), IndexError()])
+def test_the_time_limit_holds_and_honest_code_runs_when_psutil_raises(monkeypatch, error):
+    def fail(watchdog):
+        if Path(watchdog.scratch, "hanging").exists():
+            watchdog.limits = Limits(seconds=0.3)
+        raise error
+
+    monkeypatch.setattr(Watchdog, "_excess", fail)
+    honest, endless = run("import time; time.sleep(0.3); print('done')", hang())
+    assert honest.printed == "done\n"
+    assert "timed out" in endless.errors[0]

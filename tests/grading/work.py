@@ -57,7 +57,7 @@ class Work:
         cell = {"cell_type": kind, "metadata": {}, "source": textwrap.dedent(source).strip()}
         cell["id"] = f"added-{len(self.cells)}"
         cell |= {"outputs": [], "execution_count": None} if kind == "code" else {}
-        self.cells.insert(self.index(after) + 1, cell)
+        self.cells.insert(self.index(after) + 1 if after else len(self.cells), cell)
         return self
 
     def delete(self, *grade_ids):
