@@ -15,6 +15,7 @@ from course_lib.training.progress import Progress
 from course_lib.training.recipes import Recipe, recipe_for
 from course_lib.training.stages import fit_rcnn
 from course_lib.training.trainer import Trainer
+from course_lib.training.unfinished import stoppable
 
 
 def train(
@@ -37,7 +38,8 @@ def train(
         changes: fields of the recipe to replace, as in ``train(model, data, steps=200)``.
     """
     recipe = replace(recipe or recipe_for(name_of(model)), **changes)
-    trainer = Trainer(
-        model, dataset, recipe, out=out, resume=resume, device=device, progress=progress
-    )
+    with stoppable(model, lambda: "before its first step", by=KeyboardInterrupt):
+        trainer = Trainer(
+            model, dataset, recipe, out=out, resume=resume, device=device, progress=progress
+        )
     return fit_rcnn(trainer) if isinstance(model, RCNN) else trainer.run()

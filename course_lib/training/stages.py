@@ -6,6 +6,7 @@ from course_lib.detectors.rcnn import RCNN, Described
 from course_lib.training.batches import Examples
 from course_lib.training.history import History
 from course_lib.training.trainer import Trainer
+from course_lib.training.unfinished import stoppable
 
 FEATURE_BYTES = 2**30
 """The SVMs and regressors see no more images once their features take this much memory."""
@@ -23,8 +24,9 @@ def fit_rcnn(trainer: Trainer) -> History:
     history = trainer.run()
     if trainer.rank == 0:
         seen = describe_examples(model, trainer.examples, bool(trainer.progress))
-        model.fit_svms(seen)
-        model.fit_box_regressors(seen)
+        with stoppable(model, lambda: "while fitting the SVMs and the regressors"):
+            model.fit_svms(seen)
+            model.fit_box_regressors(seen)
         model.fitted.fill_(True)
         trainer.save_model()
     return history
@@ -40,11 +42,14 @@ def describe_examples(model: RCNN, examples: Examples, progress: bool = False) -
 
         chosen = tqdm(chosen, desc="features for the SVMs", unit="image", mininterval=1)
     described, size = [], 0
-    for index in chosen:
-        image, targets, proposals = examples[index]
-        assert proposals is not None
-        described.append(model.describe(image.to(device), targets.to(device), proposals.to(device)))
-        size += sum(column.nbytes for column in described[-1])
-        if size > FEATURE_BYTES:
-            break
+    with stoppable(model, lambda: "before the SVMs were fitted"):
+        for index in chosen:
+            image, targets, proposals = examples[index]
+            assert proposals is not None
+            described.append(
+                model.describe(image.to(device), targets.to(device), proposals.to(device))
+            )
+            size += sum(column.nbytes for column in described[-1])
+            if size > FEATURE_BYTES:
+                break
     return Described(*map(torch.cat, zip(*described, strict=True)))

@@ -36,6 +36,7 @@ from course_lib.training.history import History
 from course_lib.training.interrupts import deferred_interrupts
 from course_lib.training.progress import Progress, show_progress
 from course_lib.training.recipes import Recipe
+from course_lib.training.unfinished import stoppable, unmark
 
 
 class DivergedError(ValueError):
@@ -103,9 +104,11 @@ class Trainer:
         """Take the recipe's remaining steps, and leave the model in eval mode."""
         recipe, saved_at = self.recipe, time.monotonic()
         gpus = [] if self.device.type == "cpu" else [self.device.index or 0]
+        unmark(self.model)
         self.model.train()
         try:
             with (
+                stoppable(self.model, lambda: f"after step {len(self.history)} of {recipe.steps}"),
                 torch.random.fork_rng(gpus, device_type=self.device.type if gpus else "cuda"),
                 deferred_interrupts() as interrupted,
                 show_progress(self.history, recipe.steps, self.progress) as advance,
@@ -115,7 +118,7 @@ class Trainer:
                     advance()
                     if stop:
                         self._save()
-                        raise KeyboardInterrupt(f"stopped after step {len(self.history)}")
+                        raise KeyboardInterrupt
                     if time.monotonic() - saved_at >= self.save_every:
                         self._save()
                         saved_at = time.monotonic()
