@@ -6,9 +6,9 @@ describes each. A code cell without one is a demo.
 
 import ast
 import copy
-import hashlib
 import inspect
 import pkgutil
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,20 +20,38 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader import preprocessors
 
 from autograder.checks.notebook import DEMO_MARK
+from autograder.editions.record import RECORDS, Entry, Record, digest, opening
 from autograder.exercises import find_exercise
 from autograder.grading.notebooks import NOTEBOOK_FORMAT
 from detcourse.course import notebook_path
 from detcourse.lectures.slide_types import with_slide_types
+from detcourse.upgrading import notes
 
 PUBLIC_SEED = 1
 """The hidden tests' seed under stock nbgrader. A class folder has a secret one of its own."""
 
 _OPTIONS = {"setup", "show", "exercise", "question", "points", "demo", "figure", "quick"}
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+_RECORDS = Path(*RECORDS.parts[-3:])  # within a checkout
+
+_CLOSING = """## Check and hand in
+
+Save this notebook. Then open a terminal in its folder (in JupyterLab: **File > New > Terminal**,
+then `cd {chapter}` if you are not there yet), and run:
+
+~~~sh
+detcourse check {chapter}.ipynb
+~~~
+
+That runs the saved file afresh, as the grader will, and gives your score on the visible cases.
+Written answers are marked by hand. If you are taking a class, hand in the file `{chapter}.ipynb`
+itself, not a PDF of it, wherever your instructor collects work.
+
+The last cell lists how each exercise stood when you last ran its test."""
 
 
 def build(root: Path, chapters: Sequence[str] = ()) -> dict[Path, str]:
-    """The text of each generated notebook, by its path: for `chapters`, or for every lesson."""
+    """The text of each generated file, by its path: for `chapters`, or for every lesson."""
     lessons = [root / "lessons" / f"{chapter}.md" for chapter in chapters]
     lessons = lessons or sorted((root / "lessons").glob("*.md"))
     if not lessons:
@@ -41,8 +59,12 @@ def build(root: Path, chapters: Sequence[str] = ()) -> dict[Path, str]:
     files = {}
     for lesson in lessons:
         solution = solution_notebook(lesson)
-        for folder, notebook in ("solutions", solution), ("notebooks", student_notebook(solution)):
+        student = student_notebook(solution)
+        for folder, notebook in ("solutions", solution), ("notebooks", student):
             files[notebook_path(root / folder, lesson.stem)] = nbformat.writes(notebook) + "\n"
+        record = Record.read(lesson.stem, root / _RECORDS)
+        record = record.adding(student.metadata.detcourse.edition, record_entries(student.cells))
+        files[root / _RECORDS / f"{lesson.stem}.txt"] = str(record)
     return files
 
 
@@ -57,15 +79,25 @@ def solution_notebook(lesson: Path) -> NotebookNode:
     names = [cell.metadata.exercise for cell in source.cells if "exercise" in cell.metadata]
     listed = "".join(f'    "{name}",\n' for name in names)
     cells.append(_demo(f"autograder.progress(\n{listed})", "where you stand", folded=True))
-    cells = with_slide_types(cells)
-    for number, cell in enumerate(cells):
-        cell.id = hashlib.sha256(f"{lesson.stem} {number}".encode()).hexdigest()[:8]
+    cells = list(_with_guidance(with_slide_types(cells), lesson.stem))
     metadata = {
         "kernelspec": _KERNEL,
         "language_info": {"name": "python"},
         "detcourse": {"format": NOTEBOOK_FORMAT, "chapter": lesson.stem},
     }
-    return new_notebook(cells=cells, metadata=nbformat.from_dict(metadata))
+    notebook = new_notebook(cells=cells, metadata=nbformat.from_dict(metadata))
+
+    # An id names the text that was handed out, so an edited cell still says what it began as.
+    texts = [digest(cell.source) for cell in student_notebook(notebook).cells]
+    seen: Counter[str] = Counter()
+    for cell, name in zip(notebook.cells, texts, strict=True):
+        seen[name] += 1
+        if _is_question(cell):
+            cell.id = f"{name}-{cell.metadata.nbgrader.grade_id}"
+        else:
+            cell.id = name if seen[name] == 1 else f"{name}-{seen[name]}"
+    notebook.metadata.detcourse.edition = digest(" ".join(texts))
+    return notebook
 
 
 def student_notebook(solution: NotebookNode) -> NotebookNode:
@@ -81,6 +113,39 @@ def student_notebook(solution: NotebookNode) -> NotebookNode:
     ):
         notebook, resources = step().preprocess(notebook, resources)
     return notebook
+
+
+def record_entries(cells: Sequence[NotebookNode]) -> Iterator[Entry]:
+    """What to record of a student notebook, with the notes that an upgrade may add to it."""
+    yield Entry(digest(notes.KEPT), opening(notes.KEPT))
+    cells = sorted(cells, key=_is_instruction)  # so that a question's text ends at its answer
+    for cell, following in zip(cells, [*cells[1:], None], strict=True):
+        marks = cell.metadata.get("nbgrader", {})
+        asks = following.metadata.nbgrader.grade_id if following and _is_question(following) else ""
+        yield Entry(digest(cell.source), opening(cell.source), marks.get("grade_id", ""), asks)
+        if marks.get("solution") and cell.cell_type == "code":
+            note = notes.new_task(cell.source)
+            yield Entry(digest(note), opening(note))
+
+
+def _with_guidance(cells: Sequence[NotebookNode], chapter: str) -> Iterator[NotebookNode]:
+    """Add how to answer a written question and how to hand in. Neither belongs on a slide."""
+    off_slides = {"slideshow": {"slide_type": "skip"}}
+    for cell in cells:
+        if _is_question(cell):
+            marks = {"detcourse": {"instruction": True}, **off_slides}
+            yield new_markdown_cell(notes.INSTRUCTION, metadata=marks)
+        if cell is cells[-1]:
+            yield new_markdown_cell(_CLOSING.format(chapter=chapter), metadata=off_slides)
+        yield cell
+
+
+def _is_question(cell: NotebookNode) -> bool:
+    return cell.cell_type == "markdown" and "nbgrader" in cell.metadata
+
+
+def _is_instruction(cell: NotebookNode) -> bool:
+    return "instruction" in cell.metadata.get("detcourse", {})
 
 
 def _expand(cell: NotebookNode) -> Iterator[NotebookNode]:

@@ -14,6 +14,7 @@ from detcourse.commands.evaluate import evaluate
 from detcourse.commands.export import export
 from detcourse.commands.predict import predict
 from detcourse.commands.train import train
+from detcourse.commands.upgrade import upgrade
 
 app = typer.Typer(
     help="A hands-on course on object detection.",
@@ -23,6 +24,7 @@ app = typer.Typer(
 )
 app.command()(course.lab)
 app.command()(check)
+app.command()(upgrade)
 app.command()(lectures.demo)
 app.command()(lectures.slides)
 app.command()(course.build)

@@ -1,5 +1,7 @@
 """A student's work folder, and JupyterLab opened on it."""
 
+import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -24,6 +26,27 @@ def copy_notebooks(folder: Path) -> list[str]:
             continue
         copied.append(chapter)
     return copied
+
+
+def outdated_notebooks(folder: Path) -> list[Path]:
+    """The chapters in `folder` that `detcourse upgrade` would change."""
+    outdated = []
+    for chapter in course.chapters():
+        path = course.notebook_path(folder, chapter)
+        with contextlib.suppress(ValueError, OSError):  # JupyterLab says why it cannot open one
+            if _edition(path) != _edition(course.notebook_path(course.NOTEBOOKS, chapter)):
+                from detcourse.upgrading.files import plan_upgrade  # slow, and seldom needed
+
+                if plan_upgrade(path):
+                    outdated.append(path)
+    return outdated
+
+
+def _edition(path: Path) -> object:
+    match json.loads(path.read_bytes()):
+        case {"metadata": {"detcourse": {"edition": edition}}}:
+            return edition
+    return None
 
 
 def run_jupyterlab(folder: Path, start: Path | None, options: Sequence[str] = ()) -> int:

@@ -22,6 +22,10 @@ def lab(
     copied = workspace.copy_notebooks(folder)
     kept = len(course.chapters()) - len(copied)
     typer.echo(f"Your work is in {folder.resolve()} ({len(copied)} new, {kept} left as they were).")
+    if outdated := workspace.outdated_notebooks(folder):
+        typer.echo(f"There is a newer text for {', '.join(path.stem for path in outdated)}.")
+        typer.echo("To carry your work onto it, close those notebooks and run:")
+        typer.echo(f'  detcourse upgrade "{folder}"')
     if not copy_only:
         start = None if kept else course.notebook_path(Path(), copied[0])
         options = [] if port is None else [f"--port={port}"]

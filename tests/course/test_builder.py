@@ -6,12 +6,14 @@ import nbformat
 import pytest
 
 from autograder.checks.notebook import DEMO_MARK
+from autograder.editions.record import RECORDS
 from autograder.exercises import all_exercises
 from course_lib import ops
 from detcourse import builder, course
 from tests.course.notebooks import exercises_of
 
 SETUP = "```python setup=true\nimport autograder\n```\n\n"
+INSTRUCTION = {"instruction": True}
 
 
 def read(folder, chapter):
@@ -21,7 +23,12 @@ def read(folder, chapter):
 def build_lesson(root, text):
     (root / "lessons").mkdir()
     (root / "lessons" / "01_demo.md").write_text(text, encoding="utf-8")
-    return [nbformat.reads(text, as_version=4) for text in builder.build(root).values()]
+    return built_notebooks(root)
+
+
+def built_notebooks(root):
+    files = builder.build(root).items()
+    return [nbformat.reads(text, as_version=4) for path, text in files if path.suffix == ".ipynb"]
 
 
 def test_committed_notebooks_equal_a_fresh_build():
@@ -29,7 +36,7 @@ def test_committed_notebooks_equal_a_fresh_build():
     stale = [p.name for p, text in fresh.items() if p.read_text(encoding="utf-8") != text]
     assert not stale, "run `detcourse build`"
     # nbgrader would release any other file that lay beside a source notebook.
-    present = [*course.SOLUTIONS.glob("*/*.*"), *course.NOTEBOOKS.glob("*/*.*")]
+    present = [*course.SOLUTIONS.glob("*/*.*"), *course.NOTEBOOKS.glob("*/*.*"), *RECORDS.iterdir()]
     assert {path for path in present if not path.name.startswith(".")} == set(fresh)
 
 
@@ -68,20 +75,33 @@ def test_chapter_has_every_part(chapter):
         assert part in text
 
 
+@pytest.mark.parametrize("chapter", course.chapters())
+def test_chapter_says_how_to_answer_and_how_to_hand_in(chapter):
+    cells = read(course.NOTEBOOKS, chapter).cells
+    blanks = [n for n, cell in enumerate(cells) if cell.source == "YOUR ANSWER HERE"]
+    marked = [n for n, cell in enumerate(cells) if cell.metadata.get("detcourse") == INSTRUCTION]
+    assert blanks == [n + 1 for n in marked] != []
+    for word in ("Double-click", "replace", "Markdown", "TeX"):
+        assert word in cells[marked[0]].source
+    assert f"detcourse check {chapter}.ipynb" in cells[-2].source
+    assert "hand in" in cells[-2].source
+    assert {cells[n].metadata.slideshow.slide_type for n in [*marked, -2]} == {"skip"}
+
+
 def test_an_exercise_is_the_librarys_function(tmp_path):
     solved, blank = build_lesson(tmp_path, SETUP + '```python exercise="nms" points=3\n```\n')
     without_marks = re.sub(r"\n +### (BEGIN|END) SOLUTION", "", solved.cells[1].source)
     assert without_marks == inspect.getsource(ops.nms).rstrip()
     assert exercises_of(blank) == {"nms": 3}
     assert blank.cells[2].source == 'autograder.run_tests("nms", nms)'
-    assert blank.metadata.detcourse == {"format": 1, "chapter": "01_demo"}
+    assert blank.metadata.detcourse.items() > {"format": 1, "chapter": "01_demo"}.items()
 
 
 def test_a_lesson_saved_on_windows_builds_the_same(tmp_path):
     text = "# Title\n\n" + SETUP + "```python\nprint('é')\n```\n"
     plain = build_lesson(tmp_path, text)
     (tmp_path / "lessons" / "01_demo.md").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert [nbformat.reads(t, as_version=4) for t in builder.build(tmp_path).values()] == plain
+    assert built_notebooks(tmp_path) == plain
     assert plain[0].cells[2].source == f"{DEMO_MARK}\nprint('é')"
 
 

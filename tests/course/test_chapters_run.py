@@ -1,18 +1,23 @@
 """Every chapter runs from top to bottom offline, both solved and untouched."""
 
+import re
+
 import pytest
 
 from detcourse import course
 from tests.course.notebooks import exercises_of, run_all, shortened, text_of
+from tests.course.release import solved_and_upgraded
 
 
 @pytest.mark.parametrize("chapter", course.chapters())
 def test_solution_passes_everything_and_warns_of_nothing(chapter, tmp_path):
-    notebook = shortened(course.notebook_path(course.SOLUTIONS, chapter))
+    # The answers are those of release 0.1.0, upgraded, so this also shows that stored work runs.
+    notebook = shortened(solved_and_upgraded(chapter, tmp_path))
     outputs = run_all(notebook, tmp_path)
     count = len(exercises_of(notebook))
     assert f"{count} of {count} exercises pass" in text_of(outputs)
     assert "not written yet" not in text_of(outputs)
+    assert "shipped weights" not in text_of(outputs)
     assert text_of([output for output in outputs if output.get("name") == "stderr"]) == ""
     shown = [output.get("data", {}) for output in outputs]
     assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
@@ -28,3 +33,11 @@ def test_untouched_notebook_says_what_is_unfinished(chapter, tmp_path):
         assert f"{name} is not written yet" in text_of(outputs)
     assert f"0 of {len(exercises_of(notebook))} exercises pass" in text_of(outputs)
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
+
+    branching = [cell for cell in notebook.cells if re.search(r"\bif TRAIN\b", cell.source)]
+    scores = [text_of(cell.outputs) for cell in branching if "AP" in text_of(cell.outputs)]
+    assert all("shipped" in printed for printed in scores)
+    assert not branching or "the shipped weights" in text_of(outputs)
+    assert not re.search(
+        r"(?i)\byour (YOLO|\S*R-CNN|SSD|\w+Net|FCOS|DETR)\b|yours[,:]", text_of(outputs)
+    )

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from detcourse import course, diagnosis
 from detcourse.cli import app, main
+from tests.course import release
 from tests.jupyter_servers import direct, running
 
 
@@ -25,6 +26,24 @@ def test_running_lab_again_never_overwrites_work(tmp_path):
     assert "1 new" in result.output
     assert edited.read_text() == "my work"
     assert deleted.read_bytes() == course.notebook_path(course.NOTEBOOKS, deleted.stem).read_bytes()
+
+
+def test_lab_names_the_notebooks_that_have_a_newer_text(tmp_path):
+    def lab():
+        return CliRunner().invoke(app, ["lab", str(tmp_path), "--copy-only"]).output
+
+    assert "newer" not in lab()
+    old = release.save(release.answered("02_nms"), course.notebook_path(tmp_path, "02_nms"))
+    # Colab drops the metadata that names the edition, but this one's text is current.
+    current = course.notebook_path(tmp_path, "01_iou")
+    release.save(json.loads(current.read_bytes()) | {"metadata": {}}, current)
+    before = old.read_bytes()
+    assert "There is a newer text for 02_nms.\n" in lab()
+    assert f'detcourse upgrade "{tmp_path}"' in lab()
+    assert old.read_bytes() == before
+
+    assert CliRunner().invoke(app, ["upgrade", str(tmp_path)]).exit_code == 0
+    assert "newer" not in lab()
 
 
 def test_lab_serves_the_work_folder_on_loopback_with_a_token(tmp_path):

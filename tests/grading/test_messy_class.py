@@ -456,7 +456,7 @@ def test_the_answer_that_earned_the_marks_is_the_one_shown(graded):
 
 def test_feedback_repeats_the_whole_question(graded):
     work = Work()
-    asked, points = (work.cells[work.index(QUESTION) - n]["source"] for n in (2, 1))
+    asked, points = (work.cells[work.index(QUESTION) - n]["source"] for n in (3, 2))
     assert asked.splitlines()[2][:30] in graded.page("correct")
     assert points.strip("*")[:30] in graded.page("correct")
 
