@@ -39,7 +39,9 @@ def must_take_batches(exercise: Exercise) -> Exercise:
     assert reference is not None
 
     def raises_on_a_batch(boxes: Tensor, *rest: Any) -> Any:
-        return reference(boxes.view(len(boxes), 4), *rest)
+        if boxes.ndim != 2:
+            raise ValueError("the four numbers are not along axis 1")
+        return reference(boxes, *rest)
 
     mistake = Mistake(
         "takes axis 1 for the last axis",

@@ -4,13 +4,11 @@ This is the only part of a check that runs beside the student's code.
 """
 
 import contextlib
-import copy
 import functools
 import inspect
 import io
+import math
 import sys
-import time
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +18,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from autograder.checks.exercise import Data, Exercise, Function
+from autograder.checks.exercise import Case, Data, Exercise, Function
+from autograder.checks.settings import default_settings
+from course_lib.student_code import Failure, run
 
 MAX_VALUES = 1_000_000
 SECONDS_PER_CASE = 10.0
@@ -32,6 +32,8 @@ class Outcome:
     """What one call came to.
 
     "unusable" is a result that is not data, and "borrowed" is a call of the library's own answer.
+    The `detail` of an error is what to quote, then a blank line and what it means. That of a
+    changed input is the argument's position.
     """
 
     kind: Literal["returned", "raised", "unusable", "unfinished", "borrowed", "endless"]
@@ -47,10 +49,6 @@ class Outcome:
 
 class _Unusable(Exception):
     pass
-
-
-class _OutOfTime(BaseException):
-    """Not an Exception, so that a student's `except Exception` lets it through."""
 
 
 def to_data(value: Any) -> Data:
@@ -97,44 +95,45 @@ def call(
     exercise: Exercise, function: Function, arguments: Sequence[Any], *, own_work: bool = False
 ) -> Outcome:
     """Call `function` on a copy of `arguments`, with reference helpers and without warnings."""
-    given = _copy(arguments)
-    watch = _Watch(exercise)
+    watch = _Borrowing(exercise)
+    with _with_helpers(exercise, function) as helped:
+        outcome = _call(exercise, watch.around(helped) if own_work else helped, arguments)
+    return Outcome("borrowed", detail=watch.borrowed) if watch.borrowed else outcome
+
+
+@functools.lru_cache(maxsize=8192)
+def known_outcome(exercise: Exercise, function: Function, case: Case) -> Outcome:
+    """What the reference or a known mistake gives. A whole class is judged on the same cases."""
+    return _call(exercise, function, list(case.arguments.values()), trusted=True)
+
+
+def quote(failure: Failure) -> str:
+    """A failure as the `detail` of an outcome."""
+    quoted = "\n".join(filter(None, [failure.error, failure.line and f"at: {failure.line}"]))
+    return f"{quoted}\n\n{failure.explanation}".strip()
+
+
+def _call(
+    exercise: Exercise, function: Function, arguments: Sequence[Any], *, trusted: bool = False
+) -> Outcome:
+    adapted = functools.partial(exercise.adapter, function) if exercise.adapter else function
+    with (
+        default_settings(),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        ran = run(adapted, arguments, seconds=math.inf if trusted else SECONDS_PER_CASE)
+    if ran.kind != "returned":
+        return Outcome(ran.kind, detail=quote(ran.failure) if ran.failure else "")
     try:
-        with (
-            _with_helpers(exercise, function) as helped,
-            warnings.catch_warnings(action="ignore"),
-            contextlib.redirect_stderr(io.StringIO()),
-            watch,
-        ):
-            result = exercise.adapter(helped, *given) if exercise.adapter else helped(*given)
-        outcome = Outcome("returned", to_data(result), changed_input=_differs(given, arguments))
-    except _OutOfTime:
-        outcome = Outcome("endless")
+        value = to_data(ran.value)
     except _Unusable as what:
-        outcome = Outcome("unusable", detail=str(what))
-    except (Exception, SystemExit) as error:
-        # PyTorch raises NotImplementedError too, as for a wrong dtype, but always with a message.
-        if isinstance(error, NotImplementedError) and not error.args:
-            outcome = Outcome("unfinished")
-        else:
-            outcome = Outcome("raised", detail=_describe(error, function))
-    return Outcome("borrowed", detail=watch.borrowed) if own_work and watch.borrowed else outcome
-
-
-def _copy(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.clone()
-    if isinstance(value, list | tuple):
-        return type(value)(_copy(item) for item in value)
-    return copy.deepcopy(value)
-
-
-def _differs(after: Any, before: Any) -> bool:
-    if isinstance(before, torch.Tensor):
-        return not torch.equal(after, before)
-    if isinstance(before, list | tuple):
-        return len(after) != len(before) or any(map(_differs, after, before))
-    return bool(after != before)
+        return Outcome("unusable", detail=str(what))
+    except Exception:  # a sparse tensor, say, or a list that holds itself
+        return Outcome("unusable", detail=f"a {type(ran.value).__name__} that cannot be read")
+    if ran.changed is None:
+        return Outcome("returned", value)
+    return Outcome("returned", value, str(ran.changed), changed_input=True)
 
 
 def _namespace(function: Function) -> dict[str, Any]:
@@ -157,35 +156,25 @@ def _with_helpers(exercise: Exercise, function: Function) -> Iterator[Function]:
         namespace.update(theirs)
 
 
-def _describe(error: BaseException, function: Function) -> str:
-    """The exception in one line, and the student's own line that led to it."""
-    text = f"{type(error).__name__}: {error}"[:400]
-    frames = traceback.walk_tb(error.__traceback__)
-    theirs = [(frame, line) for frame, line in frames if frame.f_globals is _namespace(function)]
-    source = traceback.StackSummary.extract(iter(theirs))[-1].line if theirs else None
-    return f"{text}\nat: {source[:200]}" if source else text
-
-
-class _Watch:
-    """Sees every call that an answer makes: notes a borrowed one, and ends an endless loop."""
+class _Borrowing:
+    """Sees every call that an answer makes, and notes one that hands the work to a library."""
 
     def __init__(self, exercise: Exercise) -> None:
         self.names = {exercise.id, *exercise.shortcuts}
         self.borrowed = ""
-        self.events = 0
 
-    def __enter__(self) -> None:
-        self.deadline = time.thread_time() + SECONDS_PER_CASE
-        self.previous = sys.getprofile()
-        sys.setprofile(self.observe)
+    def around(self, function: Function) -> Function:
+        def watched(*arguments: Any, **keywords: Any) -> Any:
+            previous = sys.getprofile()
+            sys.setprofile(self.observe)
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                sys.setprofile(previous if callable(previous) else None)
 
-    def __exit__(self, *exception: object) -> None:
-        sys.setprofile(self.previous if callable(self.previous) else None)
+        return watched
 
     def observe(self, frame: FrameType, event: str, _: object) -> None:
-        self.events += 1
-        if self.events % 1024 == 0 and time.thread_time() > self.deadline:
-            raise _OutOfTime
         if event != "call" or self.borrowed:
             return
         name, module = frame.f_code.co_name, frame.f_globals.get("__name__", "")

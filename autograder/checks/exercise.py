@@ -39,6 +39,7 @@ class Mistake:
     name: str  # a few words, for the instructor's report
     advice: str  # what the result points to, then a question that leads to the fix
     function: Function | None = None  # None where the exercise's own judge spots the mistake
+    only_on_edge_cases: bool = False  # then it is not named if the first, ordinary case fails too
 
 
 def flawed(function: Function, flaws: Mapping[str, tuple[str, str]]) -> tuple[Mistake, ...]:

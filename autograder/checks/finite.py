@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from autograder.checks.calling import call
+from autograder.checks.calling import known_outcome
 from autograder.checks.comparing import as_array, compare
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong
 
@@ -15,12 +15,12 @@ def must_stay_finite(exercise: Exercise, name: str, advice: str) -> Exercise:
     Where the infinities and NaNs fall depends on the order of the operations, so no one wrong
     implementation could stand for them all.
     """
-    mistake, reference = Mistake(name, advice), exercise.reference
+    mistake, reference = Mistake(name, advice, only_on_edge_cases=True), exercise.reference
     assert reference is not None
 
     def judge(case: Case, answer: Data) -> None:
         try:
-            compare(call(exercise, reference, list(case.arguments.values())).value, answer)
+            compare(known_outcome(exercise, reference, case).value, answer)
         except Wrong as fault:
             parts = answer if isinstance(answer, tuple) else ()
             if all(np.isfinite(as_array(part)).all() for part in parts):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograder.checks.calling import call
+from autograder.checks.calling import known_outcome
 from autograder.checks.comparing import as_parts, compare
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong
@@ -149,7 +149,7 @@ def must_pass_gradients(exercise: Exercise, case_name: str, *arguments: str) -> 
         if exercise.judge:
             exercise.judge(case, answer)
         else:
-            compare(call(exercise, reference, list(case.arguments.values())).value, answer)
+            compare(known_outcome(exercise, reference, case).value, answer)
 
     def judge(case: Case, answer: Data) -> None:
         if case.name != name:
@@ -161,7 +161,7 @@ def must_pass_gradients(exercise: Exercise, case_name: str, *arguments: str) -> 
             raise Wrong(
                 f"with a gradient, raised: {gradients}", _OVERWRITES if overwrites else None
             )
-        _, expected = call(checked, reference, list(case.arguments.values())).value
+        _, expected = known_outcome(checked, reference, case).value
         parts = as_parts(gradients, len(arguments))
         for argument, wanted, got in zip(arguments, expected, parts, strict=True):
             try:

@@ -4,27 +4,41 @@ Nothing here touches the student's code, so it can run in a process that the stu
 """
 
 import functools
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
 
-from autograder.checks.calling import SECONDS_PER_CASE, Outcome, call, call_all
+from autograder.checks.calling import SECONDS_PER_CASE, Outcome, call_all, known_outcome
 from autograder.checks.comparing import compare, show
+from autograder.checks.differences import describe_difference
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong
 from autograder.checks.gradients import WithGradients
+from autograder.checks.settings import default_settings
 from autograder.exercises import find_exercise
+from course_lib.student_code import SHAPE_CAUSES, cause_of
+
+INDENT = "    "
+"""Marks the lines of a message that quote values or code. The other lines are prose."""
 
 
 class CheckFailed(AssertionError):
     """An answer is not right yet. The text is the feedback."""
 
     def _render_traceback_(self) -> list[str]:
-        """Have IPython show the feedback alone, without the frames of the check."""
-        return str(self).splitlines()
+        """Have IPython show the feedback alone, without the frames of the check.
+
+        Jupyter would break a long line in the middle of a word. Code is set in bold.
+        """
+        lines = []
+        for line in str(self).splitlines():
+            indent = 2 * INDENT if line.startswith(INDENT) else ""
+            lines += textwrap.wrap(line, 88, subsequent_indent=indent, break_on_hyphens=False)
+        return re.sub(r"`([^`]+)`", "\x1b[1m\\1\x1b[22m", "\n".join(lines)).splitlines()
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,7 @@ class Verdict:
     example: tuple[Case, Data] | None = None  # the visible case in the message, and the answer
 
 
+@default_settings()
 def check(exercise_id: str, function: Function) -> None:
     """Run an exercise's visible cases, and raise an AssertionError with feedback if one fails."""
     verdict = assess(find_exercise(exercise_id), function)
@@ -43,6 +58,7 @@ def check(exercise_id: str, function: Function) -> None:
         raise CheckFailed(verdict.message)
 
 
+@default_settings()
 def assess(
     exercise: Exercise, function: Function, *, seed: int | str | None = None, own_work: bool = False
 ) -> Verdict:
@@ -72,41 +88,41 @@ def judge(
         return Verdict("passed", f"{exercise.id} passes {_cases(len(results))}.", cases=results)
 
     mistake, evidence = _diagnose(exercise, answers, faults)
-    case = min(evidence, key=lambda case: _size(list(case.arguments.values())))
+    # With no mistake to name, an error says more than a wrong number, as it has a line.
+    case = min(evidence, key=lambda case: _rank(case, answers[case], errors_first=not mistake))
     count = f"{len(failing)} of {_cases(len(results))}" if len(results) > 1 else "its check"
+    name = mistake.name if mistake else None
     if hidden:
-        lines = [f"{exercise.id} fails {count} on new values: {'; '.join(failing)}."]
-    else:
-        given = [f"{name} = {show(value)}" for name, value in case.arguments.items()]
-        found = str(faults[case])
-        if isinstance(exercise.adapter, WithGradients):
-            found = exercise.adapter.explain(found, list(case.arguments))
-        lines = [
-            f"{exercise.id} fails {count}. {case.name[0].upper()}{case.name[1:]}:",
-            textwrap.indent("\n".join([*given, found]), "    "),
-        ]
-    if mistake:
-        lines.append(mistake.advice)
-    if not hidden and len(failing) > 1:
-        lines.append(f"Also failing: {'; '.join(name for name in failing if name != case.name)}.")
-    example = None if hidden else (case, answers[case].value)
-    return Verdict("failed", "\n".join(lines), mistake.name if mistake else None, results, example)
+        message = f"{exercise.id} fails {count} on new values: {'; '.join(failing)}."
+        advice = f"\n{mistake.advice}" if mistake else ""
+        return Verdict("failed", message + advice, name, results)
+
+    given = [f"{argument} = {show(value)}" for argument, value in case.arguments.items()]
+    found, _, meaning = str(faults[case]).partition("\n\n")
+    if isinstance(exercise.adapter, WithGradients):
+        found = exercise.adapter.explain(found, list(case.arguments))
+    alike = dict.fromkeys(other.name for other in evidence if other.name != case.name)
+    apart = [other for other in failing if other != case.name and other not in alike]
+    lines = [
+        f"{exercise.id} fails {count}. {case.name[0].upper()}{case.name[1:]}:",
+        textwrap.indent("\n".join([*given, found]), INDENT),
+        meaning,
+        mistake.advice if mistake else _difference(exercise, case, answers, faults),
+        f"Also failing: {'; '.join(alike)}." if alike else "",
+        f"Failing in another way: {'; '.join(apart)}." if apart else "",
+    ]
+    message = "\n".join(filter(None, lines))
+    return Verdict("failed", message, name, results, (case, answers[case].value))
 
 
 def expected_result(exercise: Exercise, case: Case) -> Data:
     """The reference's answer to a case, or None where the exercise has only a judge."""
     if exercise.reference is None:
         return None
-    outcome = _known_outcome(exercise, exercise.reference, case)
+    outcome = known_outcome(exercise, exercise.reference, case)
     if outcome.kind != "returned":
         raise RuntimeError(f"the reference for {exercise.id} fails on {case.name}: {outcome}")
     return outcome.value
-
-
-@functools.lru_cache(maxsize=8192)
-def _known_outcome(exercise: Exercise, function: Function, case: Case) -> Outcome:
-    """What the reference or a known mistake gives. A whole class is judged on the same cases."""
-    return call(exercise, function, list(case.arguments.values()))
 
 
 def _cases(count: int) -> str:
@@ -121,11 +137,13 @@ def _stopped(exercise: Exercise, case: Case, outcome: Outcome, hidden: bool) -> 
         source = "a library's version of it" if hidden else outcome.detail
         text = f"calls {source}, which is the very thing to write, so it earns no marks."
         return Verdict("failed", f"{exercise.id} {text}", "calls the library's answer")
-    text = (
-        f"timed out: it was still running after {SECONDS_PER_CASE:g} s on the case '{case.name}'. "
-        "Does every pass through your loop leave less to do?"
-    )
-    return Verdict("failed", f"{exercise.id} {text}", "endless loop")
+    lines = [
+        f"{exercise.id} timed out: it was still running after {SECONDS_PER_CASE:g} s on the case "
+        f"'{case.name}'.",
+        "" if hidden else textwrap.indent(outcome.detail, INDENT),
+        "Does every pass through your loop leave less to do?",
+    ]
+    return Verdict("failed", "\n".join(filter(None, lines)), "endless loop")
 
 
 def fault_in(exercise: Exercise, case: Case, outcome: Outcome) -> Wrong | None:
@@ -134,7 +152,9 @@ def fault_in(exercise: Exercise, case: Case, outcome: Outcome) -> Wrong | None:
     if outcome.kind == "unusable":
         return Wrong(f"returned {outcome.detail}, where numbers or tensors were expected")
     if outcome.changed_input:
-        return Wrong("changed its input, which the caller may still need")
+        names = {str(position): f" `{name}`" for position, name in enumerate(case.arguments)}
+        changed = names.get(outcome.detail, "")
+        return Wrong(f"changed its input{changed}, which the caller may still need")
     try:
         if exercise.judge:
             exercise.judge(case, outcome.value)
@@ -151,36 +171,42 @@ def _diagnose(
     """Find the known mistake that explains the failures, and the failing cases that show it.
 
     One equal result can be chance. So a mistake must give the student's very result on more than
-    half of the cases that either of the two gets wrong.
+    half of the cases that either of the two gets wrong, or be spotted by the judge on half. An
+    error is weaker evidence than a result, so errors alone must agree on all of those cases.
     """
-    for case, fault in faults.items():
-        if fault.mistake:
-            return fault.mistake, [case]
-
-    best, evidence, best_share = None, list(faults), 0.5
-    for mistake in exercise.mistakes:
-        if mistake.function is None:
-            continue
-        alike, unlike = [], 0
-        for case, answer in answers.items():
-            outcome = _known_outcome(exercise, mistake.function, case)
-            if case not in faults:
-                unlike += fault_in(exercise, case, outcome) is not None
-            elif _same(outcome, answer):
-                alike.append(case)
+    spotted = {case: fault.mistake for case, fault in faults.items() if fault.mistake}
+    best, evidence, best_share = None, list(faults), 0.0
+    for mistake in {m.name: m for m in (*spotted.values(), *exercise.mistakes)}.values():
+        seen = [case for case in spotted if spotted[case].name == mistake.name]
+        alike, unlike = list(seen), 0
+        if function := mistake.function:
+            outcome = functools.partial(known_outcome, exercise, function)
+            alike += [c for c in faults if c not in seen and _same(outcome(c), answers[c])]
+            if alike and not seen:
+                passed = answers.keys() - faults.keys()
+                unlike = sum(fault_in(exercise, case, outcome(case)) is not None for case in passed)
         share = len(alike) / (len(faults) + unlike)
-        if share > best_share:
+        if mistake.only_on_edge_cases:
+            enough = share > 0.5 and next(iter(answers)) not in faults
+        elif all(answers[case].kind == "raised" for case in alike):
+            enough = share == 1
+        else:
+            enough = share >= 0.5 if seen else share > 0.5
+        if enough and share > best_share:
             best, evidence, best_share = mistake, alike, share
     return best, evidence
 
 
 def _same(known: Outcome, answer: Outcome) -> bool:
+    if known.kind == answer.kind == "raised":
+        return _same_error(known.detail, answer.detail)
     if {known.kind, answer.kind} == {"raised", "returned"}:  # 0 / 0 raises, or on tensors is NaN
-        return "nan" in show([known.value, answer.value])
-    if (known.kind, known.changed_input) != (answer.kind, answer.changed_input):
-        return False
-    if known.kind != "returned" or known.changed_input:
-        return True
+        raised, returned = (known, answer) if known.kind == "raised" else (answer, known)
+        return cause_of(raised.detail) == "zero" and "nan" in show(returned.value)
+    if known.kind != "returned" or answer.kind != "returned":
+        return known.kind == answer.kind and known.detail == answer.detail
+    if known.changed_input or answer.changed_input:
+        return known.detail == answer.detail
     try:
         compare(known.value, answer.value)
     except Wrong:
@@ -188,7 +214,43 @@ def _same(known: Outcome, answer: Outcome) -> bool:
     return True
 
 
-def _size(value: Any) -> float:
+def _same_error(known: str, answer: str) -> bool:
+    """A known mistake that raises in words of its own stands for any error about shapes."""
+    cause = cause_of(known)
+    return known == answer or cause_of(answer) in (SHAPE_CAUSES if cause is None else {cause})
+
+
+def _difference(
+    exercise: Exercise, shown: Case, answers: dict[Case, Outcome], faults: dict[Case, Wrong]
+) -> str:
+    """What can be said exactly of how the results differ from the reference's."""
+    if answers[shown].changed_input:
+        return (
+            "Assigning to `x[...]`, `+=` and methods that end in `_` write into the caller's "
+            "value, also through a slice of it. Can you build a new one, or work on a copy?"
+        )
+    if exercise.reference is None or any(answers[case].kind != "returned" for case in faults):
+        return ""
+    pairs = []
+    for case in sorted(faults, key=lambda case: case is not shown):
+        pairs.append((expected_result(exercise, case), answers[case].value))
+        try:
+            compare(*pairs[-1])
+        except Wrong as fault:
+            if str(fault) == str(faults[case]):
+                continue
+        return ""  # the judge did not go by the reference
+    adapter = exercise.adapter
+    gradients = len(adapter.positions) if isinstance(adapter, WithGradients) else 0
+    return describe_difference(pairs, gradients)
+
+
+def _rank(case: Case, outcome: Outcome, *, errors_first: bool) -> tuple[bool, float]:
+    size = _size(list(case.arguments.values()))
+    return not (errors_first and outcome.kind == "raised"), size
+
+
+def _size(value: object) -> float:
     """How much there is to read. An empty input counts as large: it shows the least."""
     if isinstance(value, torch.Tensor):
         return value.numel() or 1000

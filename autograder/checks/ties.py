@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from autograder.checks.calling import call
+from autograder.checks.calling import known_outcome
 from autograder.checks.comparing import as_array, compare
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong
 from autograder.checks.judging import expected_result
@@ -15,8 +15,9 @@ TIED = "many equal scores, which need a stable sort"
 
 _UNSTABLE = Mistake(
     "uses an unstable sort",
-    "Only the order of equal scores is wrong: the lower index should come first. `topk` may leave "
-    "ties in any order, and so may a sort. What does `stable=True` promise of `argsort`?",
+    "Among many equal scores, yours do not put the lower index first. `topk` may leave ties in "
+    "any order, and so may a sort. What does `stable=True` promise of `argsort`?",
+    only_on_edge_cases=True,
 )
 
 
@@ -44,8 +45,7 @@ def must_sort_stably(
     def makes(mistake: Mistake, case: Case, answer: Data) -> bool:
         if mistake.function is None:
             return False
-        known = call(exercise, mistake.function, list(case.arguments.values()))
-        return np.array_equal(known.value, answer)
+        return np.array_equal(known_outcome(exercise, mistake.function, case).value, answer)
 
     def judge(case: Case, answer: Data) -> None:
         try:

@@ -1,24 +1,17 @@
 """Run a student's function so that whatever goes wrong becomes a sentence in the widget."""
 
-import copy
-import functools
-import inspect
-import sys
-import time
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from course_lib.student_code import Failure, run
+
 TIME_LIMIT = 5.0
 """Seconds after which a student's function is taken to be in a loop that never ends."""
 
-Namespace = dict[str, Any]
 Status = Literal["agrees", "differs", "unfinished", "error"]
 
 
@@ -74,32 +67,32 @@ class Trial:
         self.verdicts = [Verdict(self.name, "differs", f"Your {self.name} {how}.", at=at)]
         raise _Stop
 
-    def _failure(self, how: str, status: Status = "error", line: str | None = None) -> _Stop:
-        message = f"Your {self.name} {how}. The widget shows the reference."
+    def _failure(self, how: str, status: Status = "error", failure: Failure | None = None) -> _Stop:
+        why, line = "", None
+        if failure:
+            why = failure.explanation.replace("`", "")
+            if failure.line:
+                line = f"{failure.function}, line {failure.line_number}:  {failure.line}"
+        sentences = f"Your {self.name} {how}.", why, "The widget shows the reference."
+        message = " ".join(filter(None, sentences))
         self.verdicts = [Verdict(self.name, status, message, line, self.at)]
         return _Stop()
 
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         """Call the function on copies of `arguments`, which it must leave as they are."""
-        copies = copy.deepcopy(arguments)
-        module = _module_of(self.function)
-        try:
-            with _time_limit(module):
-                result = self.function(*copies, **keywords)
-        except NotImplementedError:
-            raise self._failure("is not written yet", "unfinished") from None
-        except _TooSlow as error:
+        ran = run(self.function, arguments, keywords, seconds=TIME_LIMIT)
+        if ran.kind == "unfinished":
+            raise self._failure("is not written yet", "unfinished")
+        if ran.kind == "endless":
             how = f"was stopped after {TIME_LIMIT:g} seconds, perhaps in a loop that never ends"
-            raise self._failure(how, line=_students_line(error, module)) from None
-        except (Exception, SystemExit) as error:
-            how = f"raised {type(error).__name__}: {str(error)[:300]}".rstrip(".: ")
-            raise self._failure(how, line=_students_line(error, module)) from None
-        for position, (before, after) in enumerate(zip(arguments, copies, strict=True), start=1):
-            if not _same(before, after):
-                raise self._failure(f"changed its argument number {position}: work on a copy")
-        if result is None:
+            raise self._failure(how, failure=ran.failure)
+        if ran.failure:
+            raise self._failure(f"raised {ran.failure.error.rstrip('.')}", failure=ran.failure)
+        if ran.changed is not None:
+            raise self._failure(f"changed its argument number {ran.changed + 1}: work on a copy")
+        if ran.value is None:
             raise self._failure("returned None: is a return missing?")
-        return result
+        return ran.value
 
     def numbers(self, *arguments: Any, shape: tuple[int | None, ...]) -> Tensor:
         """Call the function, which must return finite numbers. None in `shape` is any length."""
@@ -135,55 +128,3 @@ def _as_tensor(value: Any) -> Tensor:
     if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
         return torch.stack([_as_tensor(item) for item in value])
     return torch.as_tensor(value, dtype=torch.float64).detach().cpu()
-
-
-def _same(before: Any, after: Any) -> bool:
-    if isinstance(before, Tensor):
-        return torch.equal(before, after)
-    return bool(before == after)
-
-
-class _TooSlow(BaseException):
-    """Not an Exception, so that a student's own ``except Exception`` does not swallow it."""
-
-
-@contextmanager
-def _time_limit(module: Namespace | None) -> Iterator[None]:
-    """Watch the clock at each line that runs in `module`.
-
-    A signal would not reach a kernel's worker thread or Windows, and a thread cannot be stopped.
-    """
-    deadline = time.monotonic() + TIME_LIMIT
-
-    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
-        if time.monotonic() > deadline:
-            raise _TooSlow
-        return on_line
-
-    def on_call(frame: FrameType, event: str, argument: Any) -> Any:
-        return on_line if frame.f_globals is module else None
-
-    if sys.gettrace() is not None:  # a debugger, in which the student may stay as long as they like
-        yield
-        return
-    sys.settrace(on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(None)
-
-
-def _module_of(function: Callable[..., Any]) -> Namespace | None:
-    """The globals of the notebook or module that defines a function, under any wrappers."""
-    inner = inspect.unwrap(function)
-    if isinstance(inner, functools.partial):
-        return _module_of(inner.func)
-    return getattr(inner if inspect.isroutine(inner) else type(inner).__call__, "__globals__", None)
-
-
-def _students_line(error: BaseException, module: Namespace | None) -> str | None:
-    """The deepest line of the traceback that lies in the student's own notebook or module."""
-    frames = traceback.walk_tb(error.__traceback__)
-    own = traceback.StackSummary.extract(pair for pair in frames if pair[0].f_globals is module)
-    # There is none if the call itself failed, as it does with the wrong number of parameters.
-    return f"{own[-1].name}, line {own[-1].lineno}:  {own[-1].line}" if own else None

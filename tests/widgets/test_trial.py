@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from course_lib import ops
+from course_lib.widgets import NmsStepper
 from course_lib.widgets import trial as trial_module
 from course_lib.widgets.trial import Trial
 
@@ -86,3 +87,15 @@ def test_a_loop_that_does_not_end_is_stopped(monkeypatch):
 def test_a_fault_in_the_widget_is_not_blamed_on_the_student():
     with pytest.raises(KeyError), Trial("order", sorted, reference=None):
         raise KeyError
+
+
+def test_pytorchs_not_implemented_error_is_shown_with_its_line():
+    def nms(boxes, scores, t):
+        keep, iou = torch.ones(len(boxes)), ops.box_iou(boxes, boxes)
+        return keep & (iou[0] <= t)
+
+    (verdict,) = NmsStepper(nms=nms).verdicts
+    assert verdict["status"] == "error"
+    assert "keep is a float32 tensor" in verdict["message"]
+    assert "one operand holds floats" in verdict["message"]
+    assert verdict["line"].endswith("return keep & (iou[0] <= t)")
