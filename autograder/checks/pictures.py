@@ -52,7 +52,13 @@ def _panel(title: str, groups: Groups, low: np.ndarray, high: np.ndarray) -> str
         pen = f'stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"'
         for x1, y1, x2, y2 in (boxes - np.tile(low, 2)) * scale + _MARGIN:
             outline = f"M{x1:.1f} {y1:.1f}H{x2:.1f}V{y2:.1f}H{x1:.1f}Z"
+            if x2 < x1 or y2 < y1:  # its outline alone would pass for the right box's
+                outline += (
+                    f"M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}M{x2:.1f} {y1:.1f}L{x1:.1f} {y2:.1f}"
+                )
             parts.append(f'<path d="{outline}" {pen} fill="{colour}" fill-opacity="0.12"/>')
+        if (boxes[:, 2:] < boxes[:, :2]).any():
+            caption += " (crossed: inside out)"
         y = bottom + 18 * (number + 1)
         parts.append(f'<path d="M{_MARGIN} {y - 4:.1f}h24" {pen}/>')
         label = f'<text x="{_MARGIN + 30}" y="{y:.1f}" fill="currentColor">{escape(caption)}</text>'

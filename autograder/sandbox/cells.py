@@ -15,11 +15,12 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from autograder.checks.demo_cells import only_defines
+
 MAX_OUTPUT = 2000
 
 # These magics only measure or silence the code they are given, so that code still runs.
 _WRAPPING_MAGIC = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*|^([ \t]*)%time[ \t]+", re.MULTILINE)
-_DEFINITIONS = ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef
 
 
 class Printed(io.TextIOBase):
@@ -78,16 +79,10 @@ class Notebook:
             source = TransformerManager().transform_cell(_WRAPPING_MAGIC.sub(r"\1", source))
             self.statements = ast.parse(source, self.file).body
         linecache.cache[self.file] = len(source), None, source.splitlines(True), self.file
-        return [(statement.lineno, _defines(statement)) for statement in self.statements]
+        return [(statement.lineno, only_defines(statement)) for statement in self.statements]
 
     def run(self, index: int) -> None:
         module = ast.Module([self.statements[index]], [])
         code = compile(module, self.file, "exec", self.flags, dont_inherit=True)
         self.flags |= code.co_flags & __future__.annotations.compiler_flag
         exec(code, self.names)
-
-
-def _defines(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.Assign | ast.AnnAssign):
-        return not any(isinstance(node, ast.Call) for node in ast.walk(statement))
-    return isinstance(statement, _DEFINITIONS)

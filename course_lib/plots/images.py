@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -57,6 +57,8 @@ def draw_boxes(
 ) -> PolyCollection:
     """Outline (N, 4) boxes of (x1, y1, x2, y2), leaving the axes' limits as they are.
 
+    A box with x2 < x1 or y2 < y1 is crossed out, and its tag says "inside out".
+
     Args:
         labels: a tag for each box, or "" for none. Where tags compete for room the earlier wins,
             and only the first `MAX_TAGS` are considered.
@@ -87,10 +89,18 @@ def draw_boxes(
         outlines.set_path_effects([withStroke(linewidth=linewidth + 1.2, foreground="#00000080")])
     ax.add_collection(outlines, autolim=False)
 
+    inside_out = (corners[:, 2:] < corners[:, :2]).any(axis=1)
+    if inside_out.any():
+        diagonals = corners[inside_out][:, [0, 1, 2, 3, 2, 1, 0, 3]].reshape(-1, 2, 2)
+        pens = np.broadcast_to(rgba, (len(corners), 4))[inside_out].repeat(2, axis=0)
+        crosses = LineCollection(list(diagonals), colors=pens, linewidths=linewidth, zorder=3)
+        ax.add_collection(crosses, autolim=False)
+
     texts = [] if labels is None else labels.tolist() if isinstance(labels, Tensor) else labels
     tagged = [k for k, text in enumerate(texts) if text != "" and np.isfinite(corners[k]).all()]
     for k in tagged[:MAX_TAGS]:
-        ax.add_artist(Tag(str(texts[k]), corners[k], tuple(rgba[k % len(rgba)]), fontsize))
+        text = f"{texts[k]}: inside out" if inside_out[k] else str(texts[k])
+        ax.add_artist(Tag(text, corners[k], tuple(rgba[k % len(rgba)]), fontsize))
     return outlines
 
 

@@ -17,6 +17,7 @@ def test_solution_passes_everything_and_warns_of_nothing(chapter, tmp_path):
     count = len(exercises_of(notebook))
     assert f"{count} of {count} exercises pass" in text_of(outputs)
     assert "not written yet" not in text_of(outputs)
+    assert "✗" not in text_of(outputs)
     assert "shipped weights" not in text_of(outputs)
     assert text_of([output for output in outputs if output.get("name") == "stderr"]) == ""
     shown = [output.get("data", {}) for output in outputs]

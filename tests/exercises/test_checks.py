@@ -1,5 +1,7 @@
 """The machinery that every check shares."""
 
+import contextlib
+import re
 import sys
 import warnings
 
@@ -8,20 +10,15 @@ import torch
 import torchvision
 
 import autograder
-from autograder.checks import calling, notebook
+from autograder.checks import calling
 from autograder.checks.gradients import WithGradients
 from autograder.checks.judging import assess
 from autograder.exercises import find_exercise
 from course_lib import ops
+from tests.exercises.answers import RIGHT, WRONG
 from tests.exercises.answers.ch01_iou import matrix, same
 from tests.exercises.answers.ch02_nms import by_flags, per_class
-
-
-def defined(source, name):
-    """A function with a namespace of its own, as in a notebook."""
-    namespace = {"__name__": "__main__", "torch": torch}
-    exec(source, namespace)
-    return namespace[name]
+from tests.student_code.cells import run_cell
 
 
 def unwritten(*arguments):
@@ -32,13 +29,6 @@ def feedback(exercise_id, function):
     with pytest.raises(AssertionError) as failure:
         autograder.check(exercise_id, function)
     return str(failure.value)
-
-
-@pytest.fixture
-def shown(monkeypatch):
-    bundles = []
-    monkeypatch.setattr("IPython.display.display", lambda data, raw: bundles.append(data))
-    return bundles
 
 
 def test_feedback_shows_one_case_with_both_values_and_the_mistake():
@@ -117,12 +107,11 @@ def test_a_result_that_equals_everything_is_refused():
     "signature", ["boxes, waiting, t", "boxes, waiting, t, *, box_iou=box_iou"]
 )
 def test_an_earlier_mistake_costs_no_marks_again(signature):
-    answer = defined(
+    answer = run_cell(
         "def box_iou(a, b): raise ValueError('wrong')\n"
         f"def suppress_once({signature}):\n"
-        "    return waiting[1:][box_iou(boxes[waiting[:1]], boxes[waiting[1:]])[0] <= t]",
-        "suppress_once",
-    )
+        "    return waiting[1:][box_iou(boxes[waiting[:1]], boxes[waiting[1:]])[0] <= t]"
+    )["suppress_once"]
     theirs = answer.__globals__["box_iou"]
     autograder.check("suppress_once", answer)
     assert answer.__globals__["box_iou"] is theirs
@@ -137,10 +126,10 @@ def test_an_earlier_mistake_costs_no_marks_again(signature):
         lambda boxes, scores, t: ops.batched_nms(boxes, scores, scores * 0, t),
     ],
 )
-def test_borrowed_answers_behave_rightly_but_earn_nothing(borrower):
+def test_borrowed_answers_behave_rightly_but_earn_nothing(borrower, shown):
     autograder.check("nms", borrower)
-    with pytest.raises(AssertionError, match=r"calls (course_lib|torchvision)'s \w*nms"):
-        autograder.run_tests("nms", borrower)
+    autograder.run_tests("nms", borrower)
+    assert re.match(r"✗ nms calls (course_lib|torchvision)'s \w*nms", shown[0]["text/plain"])
 
 
 def test_a_library_may_do_the_earlier_steps(shown):
@@ -151,11 +140,13 @@ def test_a_library_may_do_the_earlier_steps(shown):
 
 def test_an_endless_loop_is_stopped(monkeypatch):
     def spins(boxes, scores, threshold):
-        while len(boxes):
-            pass
+        i, n = 0, 3
+        while i < n: _ = i + 1  # fmt: skip  # noqa: E701
 
     monkeypatch.setattr(calling, "SECONDS_PER_CASE", 0.05)
     assert "timed out" in feedback("nms", spins)
+    assert "at: while i < n" in feedback("nms", spins)
+    assert "while" not in assess(find_exercise("nms"), spins, seed=1).message
 
 
 def test_an_unwritten_answer_raises_only_when_graded(shown, monkeypatch):
@@ -167,27 +158,87 @@ def test_an_unwritten_answer_raises_only_when_graded(shown, monkeypatch):
         autograder.run_tests("nms", unwritten)
 
 
-def test_a_failure_on_boxes_is_drawn(shown):
-    with pytest.raises(notebook.CheckFailed):
-        autograder.run_tests("nms", lambda *arguments: by_flags(*arguments, skip_dropped=False))
-    assert shown[0]["text/html"].count("<svg") == 2
+def test_a_wrong_answer_raises_only_when_graded_and_is_drawn(shown, monkeypatch):
+    def wrong(*arguments):
+        return by_flags(*arguments, skip_dropped=False)
+
+    autograder.run_tests("nms", wrong)
+    assert shown[0]["text/plain"].startswith("✗ nms fails")
+    monkeypatch.setenv("NBGRADER_EXECUTION", "autograde")
+    with pytest.raises(autograder.CheckFailed):
+        autograder.run_tests("nms", wrong)
+    assert [bundle["text/html"].count("<svg") for bundle in shown] == [2, 2]
 
 
-def test_demos_get_the_students_function_in_the_references_form(shown):
-    boxes, scores = torch.tensor([[0.0, 0, 2, 1], [5, 5, 7, 8]]), torch.tensor([0.1, 0.9])
-    assert torch.equal(autograder.yours("nms", by_flags)(boxes, scores, 0.5), torch.tensor([1, 0]))
-    assert autograder.yours("nms", lambda *arguments: [0])(boxes, scores, 0.5).tolist() == [0]
-    assert not shown
-    assert autograder.yours("nms", unwritten) is ops.nms
-    assert "runs on the reference" in shown[0]["text/plain"]
+def test_feedback_shows_code_as_code_and_a_students_text_as_text(shown):
+    def answer(a, b):
+        return a + torch.ones(len("<b>$x$</b>"))
+
+    autograder.run_tests("box_iou", answer)
+    page = shown[0]["text/html"]
+    assert re.search("<code[^>]*>a</code> is a float32 tensor", page)
+    assert "&lt;b&gt;$x$" in page
+    assert "`" not in page + shown[0]["text/plain"]
+    message = feedback("box_iou", answer)
+    lines = autograder.CheckFailed(message)._render_traceback_()
+    plain = [re.sub(r"\x1b\[\d+m", "", line) for line in lines]
+    assert max(map(len, plain)) <= 88
+    assert " ".join(plain).split() == message.replace("`", "").split()
 
 
-def test_torchs_own_version_of_a_loss_is_borrowed_too():
+def test_an_inside_out_box_is_drawn_unlike_the_right_one(shown):
+    def unordered(boxes, image_size):
+        x1, y1, x2, y2 = boxes.unbind(-1)
+        return torch.stack([image_size[1] - x1, y1, image_size[1] - x2, y2], dim=-1)
+
+    autograder.run_tests("flip_boxes", unordered)
+    expected, theirs = re.findall("<svg.*?</svg>", shown[0]["text/html"])
+    crossed = [bool(re.search(r"ZM[\d. ]+L", panel)) for panel in (expected, theirs)]
+    assert crossed == [False, True]
+    assert ["inside out" in panel for panel in (expected, theirs)] == [False, True]
+
+
+@contextlib.contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        torch.no_grad,
+        torch.inference_mode,
+        lambda: default_dtype(torch.float64),
+        lambda: default_dtype(torch.float16),
+        lambda: torch.device("meta"),
+        lambda: torch.autograd.set_detect_anomaly(True),
+    ],
+)
+def test_a_kernels_settings_change_no_verdict_and_are_left_as_they_were(setting):
+    def state():
+        made = torch.zeros(1)
+        return made.dtype, made.device, torch.is_grad_enabled(), torch.get_rng_state().tolist()
+
+    names = "passthrough", "sample_balanced", "ridge_regression", "stable_cross_entropy"
+    for exercise in map(find_exercise, names):
+        answers = RIGHT[exercise.id][0], WRONG[exercise.id][0][1]
+        usual = [assess(exercise, answer).message for answer in answers]
+        with setting():
+            before = state()
+            assert [assess(exercise, answer).message for answer in answers] == usual
+            assert state() == before
+
+
+def test_torchs_own_version_of_a_loss_is_borrowed_too(shown):
     def borrower(predicted, target, beta=1.0):
         return torch.nn.functional.smooth_l1_loss(predicted, target, reduction="none", beta=beta)
 
-    with pytest.raises(AssertionError, match="calls torch's smooth_l1_loss"):
-        autograder.run_tests("smooth_l1_loss", borrower)
+    autograder.run_tests("smooth_l1_loss", borrower)
+    assert "calls torch's smooth_l1_loss" in shown[0]["text/plain"]
 
 
 @pytest.mark.parametrize(

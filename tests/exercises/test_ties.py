@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from autograder.checks.judging import assess
+from autograder.checks.ties import TIED
 from autograder.exercises import find_exercise
+from course_lib import ops
 from tests.exercises.answers.ch02_nms import unstable
 
 POSITION_OF_SCORES = {
@@ -41,3 +43,14 @@ def test_another_fault_on_long_lists_is_not_blamed_on_the_sort(name):
 
     verdict = assess(exercise, repeats_its_first_result)
     assert (verdict.status, verdict.mistake) == ("failed", None)
+
+
+def test_ties_are_not_blamed_while_other_cases_fail():
+    def too_lenient(boxes, scores, threshold):
+        return ops.nms(boxes, scores, threshold + 0.2)
+
+    verdict = assess(find_exercise("nms"), unstable(too_lenient, 1))
+    assert not verdict.cases[TIED]
+    assert list(verdict.cases.values()).count(False) > 1
+    assert "stable" not in (verdict.mistake or "")
+    assert "stable=True" not in verdict.message

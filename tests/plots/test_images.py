@@ -134,3 +134,16 @@ def test_a_tag_borrows_the_characters_that_the_usual_font_lacks():
     ax.set_title(name)
     with pytest.warns(UserWarning, match="missing from"):
         ax.figure.savefig(io.BytesIO())
+
+
+def test_an_inside_out_box_looks_wrong():
+    def pixels(box, labels=None):
+        ax = show_image(BLANK)
+        draw_boxes(ax, [box], labels)
+        tags = [tag.get_text() for tag in drawn_tags(ax)]
+        return np.array(ax.figure.canvas.buffer_rgba()), tags
+
+    right = pixels([10, 20, 50, 40])[0]
+    for box in [50, 20, 10, 40], [10, 40, 50, 20]:
+        assert (pixels(box)[0] != right).any(axis=-1).sum() > 1000
+        assert pixels(box, ["eye"])[1] == ["eye: inside out"]

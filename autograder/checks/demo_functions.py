@@ -1,0 +1,157 @@
+"""Give a demo the student's function as it is now, with the reference where it gives no result."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import io
+import math
+import sys
+from typing import Any
+
+import torch
+
+from autograder.checks import calling
+from autograder.checks.exercise import Exercise, Function
+from autograder.checks.gradients import ThenBackward
+from autograder.checks.judging import INDENT, fault_in
+from autograder.checks.notebook import is_wrong, running_shell
+from autograder.checks.notes import show_note
+from autograder.checks.settings import default_settings
+from autograder.exercises import find_exercise
+from course_lib.student_code import Run, is_running, run
+
+SECONDS_PER_CALL = 30.0
+"""For an answer that fails its tests. One that passes may be as slow as it likes on a demo."""
+
+
+def yours(exercise_id: str, function: Function) -> Function:
+    """The student's function for a demo, right or wrong. If it is unwritten, the reference.
+
+    What is returned follows the notebook: after the answer's cell has run again, it calls the new
+    function. The tests accept lists for tensors, so results are brought to the reference's form.
+    """
+    with default_settings():
+        exercise = find_exercise(exercise_id)
+    if exercise.reference is None:
+        return function
+    notebook = sys._getframe(1).f_globals
+    follows = notebook.get(exercise_id) is function
+    current = _Current(exercise, function, notebook if follows else {})
+    return current if current.has_results() or follows else exercise.reference
+
+
+class _Current:
+    """Calls whatever function has the exercise's name in a notebook."""
+
+    def __init__(self, exercise: Exercise, function: Function, notebook: dict[str, Any]) -> None:
+        assert exercise.reference is not None
+        functools.update_wrapper(self, function, updated=())
+        self.exercise, self.reference = exercise, exercise.reference
+        self.function, self.notebook = function, notebook
+        self.tried: list[Any] = []  # the notebook's functions when `trouble` was found
+        self.trouble = ""  # "unfinished", "endless", "wrong", or none
+        self.cell: object = None
+        self.stands_in = False  # whether the rest of `cell` runs on the reference
+        self.form = _form_of_results(exercise)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if is_running():  # a widget is trying the function, and says itself what goes wrong
+            return _in_form(self.form, self._look_up()(*arguments, **keywords))
+        if self.has_results():
+            seconds = SECONDS_PER_CALL if self.trouble else math.inf
+            ran = run(self.function, arguments, keywords, seconds=seconds)
+            if ran.value is not None:
+                return _in_form(self.form, ran.value)
+            self.stands_in = True
+            show_note("failed", _why_no_result(self.exercise.id, ran))
+        return self.reference(*arguments, **keywords)
+
+    def __deepcopy__(self, memo: object) -> "_Current":
+        return self
+
+    def has_results(self) -> bool:
+        """Whether to call the student's function. Says once in each cell how that stands."""
+        # An answer also changes when a function that it calls is written again.
+        functions = [self._look_up(), *filter(self._is_defined_here, [*self.notebook.values()])]
+        changed = functions != self.tried
+        before = self.tried[:1], self.trouble
+        if changed:
+            self.tried, self.trouble = functions, _trouble_with(self.exercise, self.function)
+            is_wrong[self.exercise.id] = self.trouble in ("wrong", "endless")
+        if self.cell != _cell() or before != (self.tried[:1], self.trouble):
+            self.cell, self.stands_in = _cell(), self.trouble in ("unfinished", "endless")
+            if self.trouble:
+                status, text = _TROUBLES[self.trouble]
+                show_note(status, f"Your {self.exercise.id}, or a function it calls, {text}")
+        return not self.stands_in
+
+    def _look_up(self) -> Function:
+        found = self.notebook.get(self.exercise.id)
+        if callable(found) and not isinstance(found, _Current):
+            self.function = found
+        return self.function
+
+    def _is_defined_here(self, value: object) -> bool:
+        return inspect.isfunction(value) and value.__globals__ is self.notebook
+
+
+_TROUBLES = {
+    "unfinished": ("unfinished", "is not written yet. This runs on the reference."),
+    "endless": ("failed", "has a loop that does not finish. This runs on the reference."),
+    "wrong": ("failed", "is not right yet. This uses it all the same."),
+}
+
+
+def _cell() -> int | None:
+    """A number that changes with each cell that is run."""
+    shell = running_shell()
+    return shell.execution_count if shell else None
+
+
+@default_settings()
+def _trouble_with(exercise: Exercise, function: Function) -> str:
+    cases = exercise.visible_cases()
+    inputs = [list(case.arguments.values()) for case in cases]
+    unhelped = dataclasses.replace(exercise, helpers={})  # a demo uses their own helpers too
+    with contextlib.redirect_stdout(io.StringIO()):
+        outcomes = calling.call_all(unhelped, function, inputs, own_work=False)
+    if outcomes[-1].is_final:
+        return outcomes[-1].kind
+    faults = (fault_in(exercise, *pair) for pair in zip(cases, outcomes, strict=True))
+    return "wrong" if any(faults) else ""
+
+
+def _why_no_result(exercise_id: str, ran: Run) -> str:
+    what = {
+        "returned": "returned None",
+        "raised": "raised an error",
+        "unfinished": "reached code that is not written yet",
+        "endless": f"was stopped after {SECONDS_PER_CALL:g} s",
+    }[ran.kind]
+    lines = [f"Your {exercise_id} {what} here, so the rest of this cell runs on the reference."]
+    if ran.failure:
+        quoted, _, meaning = calling.quote(ran.failure).partition("\n\n")
+        lines += [*(INDENT + line for line in quoted.splitlines()), meaning]
+    return "\n".join(lines)
+
+
+@default_settings()
+def _form_of_results(exercise: Exercise) -> Any:
+    """A result of the reference, or None where the check's cases are not its plain arguments."""
+    adapter = exercise.adapter
+    if exercise.reference is None or (
+        adapter.inner if isinstance(adapter, ThenBackward) else adapter
+    ):
+        return None
+    return exercise.reference(*exercise.visible_cases()[0].arguments.values())
+
+
+def _in_form(form: Any, result: Any) -> Any:
+    if isinstance(form, tuple) and isinstance(result, list | tuple) and len(result) == len(form):
+        return tuple(map(_in_form, form, result))
+    if isinstance(form, torch.Tensor) and result is not None:
+        if isinstance(result, list | tuple) and result and hasattr(result[0], "shape"):
+            result = torch.stack([torch.as_tensor(row) for row in result])
+        return torch.as_tensor(result, dtype=form.dtype)
+    return result

@@ -1,0 +1,80 @@
+"""A mistake is named only on evidence. Otherwise the feedback says what is exactly true."""
+
+import dataclasses
+
+import pytest
+import torch
+
+from autograder.checks.judging import assess
+from autograder.exercises import find_exercise
+from course_lib import ops
+from tests.student_code.cells import run_cell
+
+
+@pytest.mark.parametrize(
+    ("exercise_id", "body"),
+    [
+        ("class_scores", "return objectnes"),
+        ("filter_by_score", "return arguments[1].max(dim=1) > 0"),
+        ("box_iou", "return ops.box_iou(*arguments) if all(map(len, arguments)) else zeros(0)"),
+        ("cxcywh_to_xyxy", "return ops.cxcywh_to_xyxy(*arguments) if arguments[0].ndim < 3 else x"),
+    ],
+)
+def test_an_error_is_not_taken_for_a_mistake_that_raises_another(exercise_id, body):
+    answer = run_cell(f"from course_lib import ops\ndef answer(*arguments):\n    {body}")["answer"]
+    verdict = assess(find_exercise(exercise_id), answer)
+    assert (verdict.status, verdict.mistake) == ("failed", None)
+    assert f"at: {body}" in verdict.message
+    assert "?" in verdict.message
+    hidden = assess(find_exercise(exercise_id), answer, seed=1).message
+    assert "\n" not in hidden
+
+
+def test_nan_on_ordinary_inputs_is_not_blamed_on_extreme_ones():
+    exercise = find_exercise("stable_cross_entropy")
+    verdict = assess(exercise, lambda *arguments: (-exercise.reference(*arguments) - 1).log())
+    assert verdict.mistake is None
+    assert "holds NaN" in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("exercise_id", "spoil", "fact"),
+    [
+        ("box_iou", lambda x: -x, "is the negative"),
+        ("box_iou", lambda x: 1 - x, "is 1 minus"),
+        ("box_iou", lambda x: 100 * x, "is 100 times"),
+        ("box_iou", lambda x: x + 0.5, "is the expected one plus 0.5"),
+        ("box_iou", lambda x: x**2, "is the square"),
+        ("box_iou", lambda x: x[..., None], "has the right values in another shape"),
+        ("box_iou", lambda x: 0 * x, "is all zeros"),
+        ("class_scores", lambda x: x.mT, "is the transpose"),
+        ("nms", lambda x: x.flip(0), "is the expected one in reverse order"),
+        ("nms", lambda x: x.float(), "has the right values in the wrong dtype"),
+        ("cxcywh_to_xyxy", lambda x: x[..., [0, 2, 1, 3]], "columns in the order [0, 2, 1, 3]"),
+        ("cxcywh_to_xyxy", lambda x: x * torch.tensor([1, 1, 1, 3]), "differs only in column 3"),
+        ("filter_by_score", lambda x: (x[0], x[1], x[2] + 2), "result 3 is the expected one plus"),
+        ("smooth_l1_loss", lambda x: 2 * x - x.detach(), "are right and their gradient is not"),
+        ("box_iou", lambda x: x.sin(), None),
+        ("box_iou", lambda x: -x if len(x) == 1 else 2 * x, None),
+    ],
+)
+def test_a_fact_is_told_if_it_holds_in_every_failing_case(exercise_id, spoil, fact):
+    exercise = dataclasses.replace(find_exercise(exercise_id), mistakes=())
+
+    def answer(*arguments):
+        return spoil(exercise.reference(*arguments))
+
+    message = assess(exercise, answer).message
+    assert fact in message if fact else "In every failing case" not in message, message
+    assert "In every failing case" not in assess(exercise, answer, seed=1).message
+
+
+def test_the_changed_argument_is_named():
+    def answer(a, b):
+        result = ops.box_iou(a, b)
+        b += 1
+        return result
+
+    exercise = find_exercise("box_iou")
+    name = list(exercise.visible_cases()[0].arguments)[1]
+    assert f"changed its input `{name}`" in assess(exercise, answer).message
