@@ -1,7 +1,7 @@
 """Say exactly how wrong results relate to the right ones, where no known mistake gives them.
 
-Each rule states a fact about one pair of results, and guesses at no cause. A fact is told only if
-every failing case gives the very same sentence.
+Each rule states a fact and guesses at no cause. A fact is told only if it holds in every failing
+case.
 """
 
 import itertools
@@ -59,7 +59,7 @@ def describe_difference(pairs: Sequence[tuple[Data, Data]], gradients: int = 0) 
     with np.errstate(all="ignore"):
         facts = [list(_facts(*pair)) for pair in arrays]
         shared = [fact for fact in facts[0] if all(fact in others for others in facts)]
-        fact = next(itertools.chain(shared, _scaled_or_shifted(arrays), _columns(arrays)), "")
+        fact = next(itertools.chain(_value_by_value(arrays), shared, _columns(arrays)), "")
     return f"In every failing case, {subject} {fact}" if fact else ""
 
 
@@ -110,9 +110,6 @@ def _facts(wanted: Array, got: Array) -> Iterator[str]:
         return
     if wanted.ndim and _close(wanted[::-1], got):
         yield "is the expected one in reverse order. Which end should come first?"
-    for words, function in _OF_EACH_VALUE.items():
-        if got.any() and _close(function(wanted), got):
-            yield f"is {words}"
     if wanted.ndim > 1 and 2 <= wanted.shape[-1] <= 4:
         for order in itertools.permutations(range(wanted.shape[-1])):
             if _close(wanted[..., order], got):
@@ -124,13 +121,18 @@ def _facts(wanted: Array, got: Array) -> Iterator[str]:
         yield "has the right values in other places. Which order does the docstring ask for?"
 
 
-def _scaled_or_shifted(arrays: Sequence[tuple[Array, Array]]) -> Iterator[str]:
+def _value_by_value(arrays: Sequence[tuple[Array, Array]]) -> Iterator[str]:
     if any(wanted.shape != got.shape or got.dtype == bool for wanted, got in arrays):
         return
     wanted, got = (np.concatenate([pair[n].ravel() for pair in arrays]) * 1.0 for n in (0, 1))
+    if _close(wanted, got):
+        return
     if not got.any():
         yield "is all zeros. Which step loses the values?"
-    elif len(np.unique(wanted[wanted != 0])) > 1:  # one number is a multiple of any other
+    elif len(np.unique(wanted[wanted != 0])) > 1:  # one number relates to any other in many ways
+        for words, function in _OF_EACH_VALUE.items():
+            if arrays[0][0].dtype.kind == "f" and _close(function(wanted), got):
+                yield f"is {words}"
         largest = np.abs(wanted).argmax()
         factor, offset = got[largest] / wanted[largest], np.median(got - wanted)
         if _close(factor * wanted, got) and abs(factor - 1) > 0.01:

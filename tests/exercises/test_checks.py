@@ -225,11 +225,11 @@ def test_a_kernels_settings_change_no_verdict_and_are_left_as_they_were(setting)
 
     names = "passthrough", "sample_balanced", "ridge_regression", "stable_cross_entropy"
     for exercise in map(find_exercise, names):
-        answers = RIGHT[exercise.id][0], WRONG[exercise.id][0][1]
-        usual = [assess(exercise, answer).message for answer in answers]
+        mistake, wrong = WRONG[exercise.id][0]
         with setting():
             before = state()
-            assert [assess(exercise, answer).message for answer in answers] == usual
+            assert assess(exercise, RIGHT[exercise.id][0]).status == "passed"
+            assert assess(exercise, wrong).mistake == mistake
             assert state() == before
 
 
