@@ -39,7 +39,7 @@ def must_sort_stably(
         expected, array = expected_result(exercise, case), as_array(answer)
         try:
             return array.shape == expected.shape and outline(case, array) == outline(case, expected)
-        except IndexError:
+        except (IndexError, RuntimeError):  # not indices at all
             return False
 
     def makes(mistake: Mistake, case: Case, answer: Data) -> bool:

@@ -89,7 +89,7 @@ def draw_boxes(
         outlines.set_path_effects([withStroke(linewidth=linewidth + 1.2, foreground="#00000080")])
     ax.add_collection(outlines, autolim=False)
 
-    inside_out = (corners[:, 2:] < corners[:, :2]).any(axis=1)
+    inside_out = (corners[:, 2] < corners[:, 0]) | (corners[:, 3] < corners[:, 1])
     if inside_out.any():
         diagonals = corners[inside_out][:, [0, 1, 2, 3, 2, 1, 0, 3]].reshape(-1, 2, 2)
         pens = np.broadcast_to(rgba, (len(corners), 4))[inside_out].repeat(2, axis=0)

@@ -54,3 +54,8 @@ def test_ties_are_not_blamed_while_other_cases_fail():
     assert list(verdict.cases.values()).count(False) > 1
     assert "stable" not in (verdict.mistake or "")
     assert "stable=True" not in verdict.message
+
+
+def test_nan_in_place_of_indices_is_rejected_without_a_crash():
+    verdict = assess(find_exercise("nms"), lambda *arguments: ops.nms(*arguments) * torch.nan)
+    assert (verdict.status, verdict.mistake) == ("failed", None)
