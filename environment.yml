@@ -7,7 +7,7 @@ dependencies:
   - python>=3.11,<3.14
   - pytorch>=2.11
   - torchvision>=0.26
-  - anywidget>=0.9.13
+  - anywidget>=0.9.21
   - jupyterlab>=4.2,<5
   - matplotlib-base>=3.8
   - msgspec>=0.19

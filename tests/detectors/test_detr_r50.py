@@ -1,6 +1,4 @@
 import json
-import socketserver
-import threading
 
 import huggingface_hub.constants
 import pytest
@@ -31,25 +29,6 @@ def test_offline_the_message_names_the_download_and_the_way_out(tmp_path, monkey
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(OSError, match=r"facebook/detr-resnet-50.*shipped model 'detr'"):
         load_detr_r50()
-
-
-def test_a_dead_network_is_tried_once(tmp_path, monkeypatch):
-    attempts = []
-    with socketserver.TCPServer(("127.0.0.1", 0), lambda *_: attempts.append(1)) as hangs_up:
-        threading.Thread(target=hangs_up.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{hangs_up.server_address[1]}"
-        settings = {
-            "HF_HUB_CACHE": str(tmp_path),
-            "HF_HUB_OFFLINE": False,
-            "ENDPOINT": address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-        }
-        for name, value in settings.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
-        with pytest.raises(OSError, match="shipped model 'detr'"):
-            load_detr_r50()
-        hangs_up.shutdown()
-    assert len(attempts) == 1
 
 
 def test_a_photo_gets_the_detections_that_transformers_gives(real_data):

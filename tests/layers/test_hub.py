@@ -4,7 +4,7 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import huggingface_hub
+import huggingface_hub.file_download
 import pytest
 import timm
 import torch
@@ -27,6 +27,9 @@ def use_endpoint(tmp_path, monkeypatch):
         }
         for name, value in settings.items():
             monkeypatch.setattr(huggingface_hub.constants, name, value)
+            # Older releases keep a copy here.
+            monkeypatch.setattr(huggingface_hub.file_download, name, value, raising=False)
+        assert huggingface_hub.hf_hub_url("a/b", "c").startswith(address)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return use
