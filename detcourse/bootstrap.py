@@ -3,6 +3,7 @@
 Run as ``python -m detcourse.bootstrap FOLDER CPU_INDEX``, with nothing installed.
 """
 
+import os
 import platform
 import shutil
 import subprocess
@@ -45,12 +46,14 @@ def install_cpu_build(python: Path, index: str) -> None:
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
     wanted = [line for line in project["project"]["dependencies"] if line.startswith("torch")]
     pip, source = [str(python), "-m", "pip"], ["--index-url", index, "--only-binary", ":all:"]
+    # The user's other sources must not answer in its place. pip would overlook an empty setting.
+    alone = os.environ | {"PIP_EXTRA_INDEX_URL": " ", "PIP_FIND_LINKS": " "}
     print(f"There is no NVIDIA card, so PyTorch's CPU build will do. Asking {index}", flush=True)
     try:
         # pip asks, and not urllib, since it knows the user's proxy and certificates.
         asking = [*pip, "index", "versions", "torch", "--retries", "0", *source]
-        subprocess.run(asking, check=True, capture_output=True, timeout=PATIENCE)
-        subprocess.run([*pip, "install", "--no-deps", *source, *wanted], check=True)
+        subprocess.run(asking, env=alone, check=True, capture_output=True, timeout=PATIENCE)
+        subprocess.run([*pip, "install", "--no-deps", *source, *wanted], env=alone, check=True)
     except subprocess.SubprocessError:
         print("The CPU build is out of reach. Going on with the usual one, which is 4 GB larger.")
 

@@ -66,7 +66,11 @@ def test_the_cpu_build_is_taken_if_it_is_new_enough(python, tmp_path, version, e
 
 
 @pytest.mark.parametrize("port", ["closed", "silent"])
-def test_an_index_that_does_not_answer_is_passed_over(python, port, monkeypatch, capfd):
+def test_an_index_that_does_not_answer_is_passed_over(python, port, tmp_path, monkeypatch, capfd):
+    for name in ("torch", "torchvision"):  # the user's pip knows another place that has them
+        publish(tmp_path / "other", name, "99")
+    monkeypatch.setenv("PIP_FIND_LINKS", "other/torch other/torchvision")
+    monkeypatch.chdir(tmp_path)
     with socket.socket() as index:
         index.bind(("127.0.0.1", 0))
         if port == "silent":
