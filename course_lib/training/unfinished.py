@@ -14,7 +14,7 @@ class TrainingStopped(KeyboardInterrupt):
 
     def _render_traceback_(self) -> list[str]:
         """Have IPython show one sentence, without the frames of the training loop."""
-        return [f"Training was {self}, so the model is unfinished until you run this cell again."]
+        return [f"Training was {self}: run this cell again for a finished model."]
 
 
 @contextmanager
@@ -60,7 +60,7 @@ class _Notice:
         if (shell := _shell()) and shell.execution_count != self.last_cell:
             self.last_cell = shell.execution_count
             print(
-                f"This cell uses an unfinished model: its training was stopped {self.how_far}. "
+                f"This cell uses an unfinished model: its training was stopped {self.how_far}.\n"
                 "Run the training's cell again for results that you can trust.",
                 file=sys.stderr,
             )

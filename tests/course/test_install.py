@@ -93,9 +93,11 @@ def test_lab_and_check_work_once_installed(repository, route, tmp_path, monkeypa
     (report,) = json.loads(run(detcourse, "check", "--json", mine, cwd=home))
     assert report["score"] == report["max_score"] > 0
 
-    # The widgets' scripts and the checkpoints are data files, which a wheel can easily lack.
+    # Widgets' scripts, checkpoints and records are data files, which a wheel can easily lack.
     script = (
+        "from autograder.editions.record import Record\n"
         "from course_lib import training, widgets\n"
+        "assert Record.read('02_nms').entries\n"
         "training.load_model('yolov2'), widgets.NmsStepper().to_html()"
     )
     run(python, "-c", script, cwd=home)

@@ -59,7 +59,7 @@ def outputs(tmp_path_factory):
 def test_stopping_gives_one_sentence(outputs, cell, how_far):
     (error,) = outputs[cell]
     assert error.traceback == [
-        f"Training was stopped {how_far}, so the model is unfinished until you run this cell again."
+        f"Training was stopped {how_far}: run this cell again for a finished model."
     ]
 
 
