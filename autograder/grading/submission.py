@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from autograder.checks.notebook import DEMO_MARK
+from autograder.editions.record import Record, opening, vouches_for_itself
 from autograder.grading.examiner import Examination, Finding
 from autograder.grading.master import Master, Slot
 from autograder.grading.notebooks import Cell, Submitted, defines
@@ -24,7 +25,9 @@ class OwnCell:
     slot: int | None  # the slot that it claims to be
 
     def is_added_beside(self, slot: int) -> bool:
-        return self.slot is None and self.after <= slot <= max(self.before, self.after)
+        # With a grade_id and no slot, it answers something that only another release asks.
+        added = self.slot is None and not self.cell.grade_id
+        return added and self.after <= slot <= max(self.before, self.after)
 
 
 class Rebuilt:
@@ -43,14 +46,24 @@ class Rebuilt:
         self.master = master
         self.notebook = notebook
         handed_out = {slot.cell for slot in master.slots}
-        theirs = [cell for cell in notebook.cells if cell not in handed_out]
-        self.own_code = "\n".join(cell.source for cell in theirs if cell.kind == "code")
+        record = Record.read(master.chapter)
+        others = [cell for cell in notebook.cells if cell not in handed_out]
+        theirs = [cell for cell in others if not record.holds(cell.source)]
+        # The notebook may be of another release than the master, even of one later than this.
+        later = {cell for cell in theirs if vouches_for_itself(cell)}
+        self._reworded = set(others).difference(theirs) | later
+        # Anyone can forge an id, so whatever runs on that word alone still counts as theirs.
+        self.own_code = "\n".join(
+            cell.source
+            for cell in theirs
+            if cell.kind == "code" and not (cell in later and cell.source.startswith(DEMO_MARK))
+        )
         self.code: list[Code] = []
         self.own: list[OwnCell] = []
         self.step: dict[int, int] = {}
         self._blank: set[int] = set()
         self._definitions: dict[str, int] = {}
-        self._lay_out(_find_slots(master, notebook.cells))
+        self._lay_out(_find_slots(master, notebook.cells, self._reworded))
         self.answers = {name: self._find_code(name, len(self.code)) for name in master.exercises}
         questions = {
             slot.cell.grade_id: n for n, slot in enumerate(master.slots) if slot.role == "question"
@@ -116,10 +129,16 @@ class Rebuilt:
                 self.code.append(Code(slots[given.pop(0)].cell.source))
             if number is not None and number in tests:
                 self.code.append(_test(slots[number]))
-            if number is not None and cell == slots[number].cell:
+            reworded = cell in self._reworded
+            if number is not None and (reworded or cell == slots[number].cell):
                 self._blank.add(number)
                 if slots[number].role == "answer":
-                    self.code.append(Code(cell.source))
+                    self.code.append(Code(slots[number].cell.source))
+                if not reworded or slots[number].role != "given":
+                    continue
+            if reworded:
+                if cell.kind == "code" and not cell.source.startswith(DEMO_MARK):
+                    self.code.append(Code(cell.source))  # answers may need what it imports
                 continue
             if cell.kind == "code":
                 self.step[len(self.own)] = len(self.code)
@@ -172,8 +191,12 @@ def _test(slot: Slot) -> Code:
     return Code("", tests=slot.cell.grade_id.removeprefix("test_"))
 
 
-def _find_slots(master: Master, cells: Sequence[Cell]) -> list[int | None]:
-    """Which slot each cell came from: by nbgrader's id, by its text, or by Jupyter's id."""
+def _find_slots(master: Master, cells: Sequence[Cell], reworded: set[Cell]) -> list[int | None]:
+    """Which slot each cell came from: by nbgrader's id, by its text, or by Jupyter's id.
+
+    The course's `reworded` cells, from another release, go by their heading or title.
+    """
+    openings = [opening(slot.cell.source) for slot in master.slots]
     by_grade_id = {slot.cell.grade_id: n for n, slot in enumerate(master.slots)}
     by_id = {slot.cell.id: n for n, slot in enumerate(master.slots)}
     by_text: dict[Cell, list[int]] = {}
@@ -188,6 +211,8 @@ def _find_slots(master: Master, cells: Sequence[Cell]) -> list[int | None]:
             number = by_grade_id[cell.grade_id]
         elif alike := by_text.get(cell):  # every blank question reads the same
             number = next((n for n in alike if n > last), alike[-1])
+        elif cell in reworded and openings.count(opening(cell.source)) == 1:
+            number = openings.index(opening(cell.source))
         elif cell.id in by_id and cell.id and not cell.grade_id:
             slot = master.slots[by_id[cell.id]]
             if slot.role == "question" and slot.cell.kind == cell.kind:

@@ -6,8 +6,8 @@ from typing import Any
 
 from autograder.checks.notebook import DEMO_MARK
 from autograder.editions.record import Entry, Record, digest, opening
-from autograder.grading.master import Master, defines
-from autograder.grading.notebooks import Cell, to_cell
+from autograder.grading.master import Master
+from autograder.grading.notebooks import Cell, defines, to_cell
 from detcourse.upgrading import notes
 
 Json = dict[str, Any]
