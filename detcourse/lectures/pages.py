@@ -18,7 +18,7 @@ _templates = jinja2.Environment(
         [
             jinja2.PackageLoader("detcourse.lectures", "assets"),
             # By path, because importing course_lib.widgets would wait for torch.
-            jinja2.FileSystemLoader(str(files("course_lib") / "widgets" / "shared")),
+            jinja2.FileSystemLoader(str(files("course_lib") / "widgets" / "base" / "assets")),
         ]
     ),
     autoescape=True,
