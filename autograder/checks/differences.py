@@ -1,7 +1,7 @@
 """Say exactly how wrong results relate to the right ones, where no known mistake gives them.
 
-Each rule states a fact and guesses at no cause. A fact is told only if it holds in every failing
-case.
+Each rule states a fact and guesses at no cause. One that holds in every failing case comes first,
+and a relation between values is told only then.
 """
 
 import itertools
@@ -31,7 +31,7 @@ _OF_EACH_VALUE: dict[str, Callable[[Array], Array]] = {
 
 
 def describe_difference(pairs: Sequence[tuple[Data, Data]], gradients: int = 0) -> str:
-    """A fact that holds for each (expected, got) of the failing cases, or "".
+    """A fact about the (expected, got) of the failing cases, or "".
 
     The first pair is the one that the student sees. A tuple's last `gradients` parts were added
     by the check.
@@ -60,7 +60,9 @@ def describe_difference(pairs: Sequence[tuple[Data, Data]], gradients: int = 0) 
         facts = [list(_facts(*pair)) for pair in arrays]
         shared = [fact for fact in facts[0] if all(fact in others for others in facts)]
         fact = next(itertools.chain(_value_by_value(arrays), shared, _columns(arrays)), "")
-    return f"In every failing case, {subject} {fact}" if fact else ""
+    if fact:
+        return f"In every failing case, {subject} {fact}"
+    return f"In this case, {subject} {facts[0][0]}" if facts[0] else ""
 
 
 def _wrong_parts(expected: tuple[Data, ...], got: list[Data]) -> list[int]:
@@ -97,6 +99,8 @@ def _facts(wanted: Array, got: Array) -> Iterator[str]:
     if wanted.shape != got.shape:
         if _close(wanted.ravel(), got.ravel()):
             yield "has the right values in another shape. Which step adds or drops an axis?"
+        elif wanted.ndim == 2 and _close(wanted.T.ravel(), got.ravel()):
+            yield "has the right values, one column after another. Do you need a new last axis?"
         for name, reduce in ("sum", np.sum), ("mean", np.mean):
             if wanted.size and got.ndim == 0 and _close(reduce(wanted), got):
                 yield f"is the {name} of the expected values. Should they be reduced to one?"

@@ -89,7 +89,8 @@ def judge(
 
     mistake, evidence = _diagnose(exercise, answers, faults)
     # With no mistake to name, an error says more than a wrong number, as it has a line.
-    case = min(evidence, key=lambda case: _rank(case, answers[case], errors_first=not mistake))
+    errors = [case for case in evidence if not mistake and answers[case].kind == "raised"]
+    case = errors[0] if errors else min(evidence, key=lambda c: _size([*c.arguments.values()]))
     count = f"{len(failing)} of {_cases(len(results))}" if len(results) > 1 else "its check"
     name = mistake.name if mistake else None
     if hidden:
@@ -243,11 +244,6 @@ def _difference(
     adapter = exercise.adapter
     gradients = len(adapter.positions) if isinstance(adapter, WithGradients) else 0
     return describe_difference(pairs, gradients)
-
-
-def _rank(case: Case, outcome: Outcome, *, errors_first: bool) -> tuple[bool, float]:
-    size = _size(list(case.arguments.values()))
-    return not (errors_first and outcome.kind == "raised"), size
 
 
 def _size(value: object) -> float:

@@ -27,10 +27,13 @@ def cause_of(error: str) -> str | None:
 def explain(error: str, operands: Mapping[str, Any] = {}, frame: FrameType | None = None) -> str:
     """What "Type: message" means, given the operands and the frame where it arose, or ""."""
     cause, meaning = _look_up(error) or (None, "")
-    pairs = [v for v in operands.values() if type(v).__module__ == "torch.return_types"]
-    if cause != "name" and any(hasattr(pair, "indices") for pair in pairs):
+    if cause != "name" and any(map(_is_pair, operands.values())):
         return (_look_up("torch.return_types.max") or ("", ""))[1]
     return " ".join([meaning, *_remarks(cause, error, operands, frame)]).strip()
+
+
+def _is_pair(value: Any) -> bool:
+    return type(value).__module__ == "torch.return_types" and hasattr(value, "indices")
 
 
 def _remarks(
@@ -40,6 +43,11 @@ def _remarks(
         known = [name for name in (*frame.f_locals, *frame.f_globals) if name[0] != "_"]
         for name in difflib.get_close_matches(unknown[1], known, n=1, cutoff=0.75):
             yield f"There is a `{name}`."
+    if frame and cause in (*SHAPE_CAUSES, "index type"):
+        for name, value in frame.f_locals.items():
+            if _is_pair(value):
+                kind = type(value).__name__
+                yield f"Note that `{name}` is the pair that `{kind}` returns: values, then indices."
     for label, value in operands.items():
         if cause in SHAPE_CAUSES and label.endswith(".T") and isinstance(value, Tensor):
             if value.ndim > 2:

@@ -56,7 +56,7 @@ def _kind(value: Any) -> str:
         noun = "tensor" if isinstance(value, Tensor) else "NumPy array"
         return f"{'an' if dtype[0] == 'i' else 'a'} {dtype} {noun} of shape {tuple(value.shape)}"
     if type(value).__module__ == "torch.return_types":
-        return f"the pair that `{type(value).__name__}` returns"
+        return f"the tuple that `{type(value).__name__}` returns"
     if isinstance(value, torch.Size):
         return f"the shape {tuple(value)}"
     if isinstance(value, list | tuple):
@@ -149,4 +149,6 @@ def _only_reads(call: ast.Call, names: dict[str, Any]) -> bool:
         if (owner is torch or isinstance(owner, Tensor)) and hasattr(Tensor, name):
             return not name.endswith("_") and name != "backward"
     function = _evaluate(call.func, names)
+    if getattr(function, "__module__", "").startswith("course_lib.ops."):
+        return True
     return any(function is harmless for harmless in _HARMLESS)

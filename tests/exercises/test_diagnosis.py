@@ -54,11 +54,12 @@ def test_nan_on_ordinary_inputs_is_not_blamed_on_extreme_ones():
         ("cxcywh_to_xyxy", lambda x: x * torch.tensor([1, 1, 1, 3]), "differs only in column 3"),
         ("filter_by_score", lambda x: (x[0], x[1], x[2] + 2), "result 3 is the expected one plus"),
         ("smooth_l1_loss", lambda x: 2 * x - x.detach(), "are right and their gradient is not"),
+        ("cxcywh_to_xyxy", lambda x: torch.cat(x.unbind(-1), -1), "In this case, your result has"),
         ("box_iou", lambda x: x.sin(), None),
         ("box_iou", lambda x: -x if len(x) == 1 else 2 * x, None),
     ],
 )
-def test_a_fact_is_told_if_it_holds_in_every_failing_case(exercise_id, spoil, fact):
+def test_a_fact_is_told_of_the_cases_in_which_it_holds(exercise_id, spoil, fact):
     exercise = dataclasses.replace(find_exercise(exercise_id), mistakes=())
 
     def answer(*arguments):
