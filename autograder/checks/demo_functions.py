@@ -19,7 +19,7 @@ from autograder.checks.notebook import is_wrong, running_shell
 from autograder.checks.notes import show_note
 from autograder.checks.settings import default_settings
 from autograder.exercises import find_exercise
-from course_lib.student_code import Run, is_running, run
+from course_lib.student_code import KnownEndless, Run, is_running, run
 
 SECONDS_PER_CALL = 30.0
 """For an answer that fails its tests. One that passes may be as slow as it likes on a demo."""
@@ -57,6 +57,8 @@ class _Current:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if is_running():  # a widget is trying the function, and says itself what goes wrong
+            if self.trouble == "endless" and self._functions() == self.tried:
+                raise KnownEndless
             return _in_form(self.form, self._look_up()(*arguments, **keywords))
         if self.has_results():
             seconds = SECONDS_PER_CALL if self.trouble else math.inf
@@ -72,11 +74,9 @@ class _Current:
 
     def has_results(self) -> bool:
         """Whether to call the student's function. Says once in each cell how that stands."""
-        # An answer also changes when a function that it calls is written again.
-        functions = [self._look_up(), *filter(self._is_defined_here, [*self.notebook.values()])]
-        changed = functions != self.tried
+        functions = self._functions()
         before = self.tried[:1], self.trouble
-        if changed:
+        if functions != self.tried:
             self.tried, self.trouble = functions, _trouble_with(self.exercise, self.function)
             is_wrong[self.exercise.id] = self.trouble in ("wrong", "endless")
         if self.cell != _cell() or before != (self.tried[:1], self.trouble):
@@ -85,6 +85,10 @@ class _Current:
                 status, text = _TROUBLES[self.trouble]
                 show_note(status, f"Your {self.exercise.id}, or a function it calls, {text}")
         return not self.stands_in
+
+    def _functions(self) -> list[Any]:
+        """The answer, then all that it might call: it changes when one of them is written again."""
+        return [self._look_up(), *filter(self._is_defined_here, [*self.notebook.values()])]
 
     def _look_up(self) -> Function:
         found = self.notebook.get(self.exercise.id)

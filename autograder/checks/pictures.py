@@ -52,16 +52,30 @@ def _panel(title: str, groups: Groups, low: np.ndarray, high: np.ndarray) -> str
         pen = f'stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"'
         for x1, y1, x2, y2 in (boxes - np.tile(low, 2)) * scale + _MARGIN:
             outline = f"M{x1:.1f} {y1:.1f}H{x2:.1f}V{y2:.1f}H{x1:.1f}Z"
-            if x2 < x1 or y2 < y1:  # its outline alone would pass for the right box's
-                outline += (
-                    f"M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}M{x2:.1f} {y1:.1f}L{x1:.1f} {y2:.1f}"
-                )
             parts.append(f'<path d="{outline}" {pen} fill="{colour}" fill-opacity="0.12"/>')
+            if x2 < x1 or y2 < y1:
+                parts.append(_crossed_out(x1, y1, x2, y2, colour))
         if (boxes[:, 2:] < boxes[:, :2]).any():
-            caption += " (crossed: inside out)"
+            caption += ", inside out where crossed"
         y = bottom + 18 * (number + 1)
         parts.append(f'<path d="M{_MARGIN} {y - 4:.1f}h24" {pen}/>')
         label = f'<text x="{_MARGIN + 30}" y="{y:.1f}" fill="currentColor">{escape(caption)}</text>'
         parts.append(label)
     size = f'width="{_WIDTH + 2 * _MARGIN}" height="{bottom + 18 * len(groups) + 8:.0f}"'
     return f'<svg {size} font-size="13" role="img" aria-label="{title}">{"".join(parts)}</svg>'
+
+
+def _crossed_out(x1: float, y1: float, x2: float, y2: float, colour: str) -> str:
+    """Mark an inside-out box, whose outline alone would pass for the right one's."""
+    x, y = (x1 + x2) / 2, (y1 + y2) / 2
+    across, down = max(abs(x2 - x1) / 2, 10), max(abs(y2 - y1) / 2, 10)  # also on a thin box
+    lines = "".join(
+        f"M{x - across:.1f} {y - side:.1f}L{x + across:.1f} {y + side:.1f}"
+        for side in (down, -down)
+    )
+    fault = "x1 &gt; x2" if x2 < x1 else "y1 &gt; y2"
+    place = f'x="{x:.1f}" y="{y + down + 14:.1f}" text-anchor="middle"'
+    return (
+        f'<path d="{lines}" stroke="{colour}" stroke-width="2.5"/>'
+        f'<text {place} font-weight="bold" fill="currentColor">{fault}</text>'
+    )

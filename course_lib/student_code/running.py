@@ -16,6 +16,10 @@ from course_lib.student_code.tracebacks import Failure, describe
 _running = ContextVar("running", default=False)
 
 
+class KnownEndless(Exception):
+    """Raised in place of calling a function that has been stopped once, to save the wait."""
+
+
 @dataclass(frozen=True)
 class Run:
     """What one call came to."""
@@ -46,6 +50,8 @@ def run(
             value = function(*copies, **(keywords or {}))
     except OutOfTime:
         pass
+    except KnownEndless:
+        return Run("endless")
     except (Exception, SystemExit) as error:
         if not limit.stopped_at:
             # PyTorch raises NotImplementedError too, as for a wrong dtype, but with a message.

@@ -84,7 +84,7 @@ class Trial:
         if ran.kind == "unfinished":
             raise self._failure("is not written yet", "unfinished")
         if ran.kind == "endless":
-            how = f"was stopped after {TIME_LIMIT:g} seconds, perhaps in a loop that never ends"
+            how = "ran too long and was stopped, perhaps in a loop that never ends"
             raise self._failure(how, failure=ran.failure)
         if ran.failure:
             raise self._failure(f"raised {ran.failure.error.rstrip('.')}", failure=ran.failure)

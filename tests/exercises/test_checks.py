@@ -193,7 +193,7 @@ def test_an_inside_out_box_is_drawn_unlike_the_right_one(shown):
 
     autograder.run_tests("flip_boxes", unordered)
     expected, theirs = re.findall("<svg.*?</svg>", shown[0]["text/html"])
-    crossed = [bool(re.search(r"ZM[\d. ]+L", panel)) for panel in (expected, theirs)]
+    crossed = ["x1 &gt; x2" in panel for panel in (expected, theirs)]
     assert crossed == [False, True]
     assert ["inside out" in panel for panel in (expected, theirs)] == [False, True]
 

@@ -81,6 +81,16 @@ def test_a_widget_sees_the_error_and_not_the_stand_in(shown):
     assert (verdict["status"], verdict["line"]) == ("error", "nms, line 4:  return scores[99]")
 
 
+def test_a_widget_does_not_wait_again_for_a_loop_that_was_stopped(shown, monkeypatch):
+    monkeypatch.setattr(calling, "SECONDS_PER_CASE", 0.1)
+    notebook = notebook_with("print('called')\n    while True: pass")
+    notebook["print"] = pytest.fail
+    (verdict,) = NmsStepper(nms=notebook["mine"]).verdicts
+    assert "a loop that never ends" in verdict["message"]
+    run_cell("def nms(*arguments): return ops.nms(*arguments)", notebook)
+    assert NmsStepper(nms=notebook["mine"]).verdicts[0]["status"] == "agrees"
+
+
 def test_an_unwritten_function_outside_a_notebook_gives_the_reference(shown):
     def unwritten(*arguments):
         raise NotImplementedError()
