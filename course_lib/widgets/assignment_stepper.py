@@ -18,7 +18,7 @@ from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.pictures import Picture, checked_boxes, object_names, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 UNDECIDED = -3
 """The match of an anchor that no rule has reached yet."""

@@ -23,7 +23,7 @@ from course_lib.widgets.base.pictures import (
     checked_scores,
     rounded,
 )
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_BOXES = 10
 PACKED_STEP = 3

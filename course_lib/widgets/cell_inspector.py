@@ -20,7 +20,7 @@ from course_lib.structures import Batch
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.models import check_finite, image_or_scene, own_detector
 from course_lib.widgets.base.pictures import Picture, rounded, squared
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 _SCENE = 2
 

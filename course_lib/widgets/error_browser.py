@@ -17,7 +17,7 @@ from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Detections
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.pictures import Picture, class_names, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_EXAMPLES = 50
 PICTURE_SIDE = 640

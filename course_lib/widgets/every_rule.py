@@ -19,7 +19,7 @@ from course_lib.training import load_model
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.cutouts import cutout_urls, empty_street, paint_street
 from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
-from course_lib.widgets.trial import Verdict
+from course_lib.widgets.base.trial import Verdict
 
 SIDE = 128
 

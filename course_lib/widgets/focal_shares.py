@@ -21,7 +21,7 @@ from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.anchor_outputs import anchor_outputs
 from course_lib.widgets.base.models import own_detector
 from course_lib.widgets.base.pictures import rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 EASY = 0.1
 """A negative is easy if every one of its scores is below this."""

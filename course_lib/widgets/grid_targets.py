@@ -17,7 +17,7 @@ from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.cutouts import cutout_urls, empty_street, plot_cutout
 from course_lib.widgets.base.pictures import Picture, checked_boxes, object_names, rounded, squared
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_OBJECTS, MAX_CLASSES = 12, 7
 STREET_SIDE = 640

@@ -18,7 +18,7 @@ from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.pictures import Picture, box_names, class_names, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_SIDE = 8
 TERMS = {"all": (1, 5, 2), "class": (1, 0, 0), "boxes": (0, 5, 2)}

@@ -15,7 +15,7 @@ from course_lib.data import street_example
 from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 Box = Sequence[float]
 Pair = list[list[float]]

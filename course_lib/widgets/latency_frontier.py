@@ -16,7 +16,7 @@ from course_lib.deploy import measuring
 from course_lib.deploy.measuring import Measurement
 from course_lib.plots import palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_DETECTORS = 30
 BUDGETS = [0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 7.0, 10.0, 15.0, 20.0, 33.0, 50.0, 100.0, 300.0]

@@ -15,7 +15,7 @@ from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.cutouts import cutout_urls, empty_street, plot_cutout
 from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 CELLS = (38, 19, 10, 5, 3, 1)
 STRIDES = (8, 16, 32, 64, 100, 300)

@@ -23,7 +23,7 @@ from course_lib.widgets.base.pictures import (
     class_names,
     rounded,
 )
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 EVERY_COMPARISON_UP_TO = 12
 """With more boxes, a pick shows only its suppressions and its nearest miss: at most 2N steps."""

@@ -19,7 +19,7 @@ from course_lib.structures import Batch
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.models import check_finite, image_or_scene, own_detector
 from course_lib.widgets.base.pictures import Picture, class_names, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_SCORES = 50_000
 _SCENE = 2

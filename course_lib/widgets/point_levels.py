@@ -18,7 +18,7 @@ from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.cutouts import cutout_urls, empty_street, plot_cutout
 from course_lib.widgets.base.pictures import Picture, checked_boxes
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 _CONFIG = fcos.FCOSConfig()
 _SIDE, _STRIDES = _CONFIG.image_size, _CONFIG.strides

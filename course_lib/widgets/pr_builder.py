@@ -22,7 +22,7 @@ from course_lib.widgets.base.pictures import (
     class_names,
     rounded,
 )
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_IMAGES = 500
 MAX_DETECTIONS = 20_000

@@ -17,7 +17,7 @@ from course_lib.plots import draw_boxes, draw_grid, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.cutouts import cutout_urls, empty_street, plot_cutout
 from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_PRIORS, MAX_LEVELS = 12, 4
 _SMALLEST, _SAMPLES = 4, 72  # the chart's shortest side in pixels, and its resolution

@@ -21,7 +21,7 @@ from course_lib.structures import Batch, Targets
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.models import check_finite, image_or_scene, own_detector
 from course_lib.widgets.base.pictures import Picture, checked_boxes, class_names, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 CONFIDENT = 0.5
 """The class score from which a box is shown in the last two stages."""

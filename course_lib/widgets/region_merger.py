@@ -21,7 +21,7 @@ from course_lib.ops.segments import describe_segments, segment_image, touching_p
 from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 SEARCH_SIDE = 300
 """A larger picture is segmented at this size, which keeps the merges few enough to watch."""

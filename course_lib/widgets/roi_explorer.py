@@ -18,7 +18,7 @@ from course_lib.ops.roi import pool_bins
 from course_lib.plots import draw_boxes, palette
 from course_lib.widgets.base import Trace, TraceWidget, bundle, setting
 from course_lib.widgets.base.pictures import Picture, checked_boxes, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_SIDE = 32
 """In cells. The values of a larger map could not be read."""

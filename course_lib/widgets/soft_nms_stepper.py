@@ -18,8 +18,8 @@ from course_lib.plots import draw_boxes, palette
 from course_lib.structures import Detections, Targets
 from course_lib.widgets.base import Trace, bundle, setting
 from course_lib.widgets.base.pictures import checked_boxes
+from course_lib.widgets.base.trial import Trial, Verdict
 from course_lib.widgets.nms_stepper import NmsStepper
-from course_lib.widgets.trial import Trial, Verdict
 
 METHODS = ("hard", "linear", "gaussian")
 

@@ -13,7 +13,7 @@ from course_lib.data import Scenes
 from course_lib.layers import fpn
 from course_lib.widgets.base import Trace, TraceWidget, bundle
 from course_lib.widgets.base.pictures import Picture, rounded
-from course_lib.widgets.trial import Trial, Verdict
+from course_lib.widgets.base.trial import Trial, Verdict
 
 MAX_LEVELS, MAX_SIDE = 4, 64
 _SCENE = 2

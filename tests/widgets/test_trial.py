@@ -7,8 +7,8 @@ import torch
 
 from course_lib import ops
 from course_lib.widgets import NmsStepper
-from course_lib.widgets import trial as trial_module
-from course_lib.widgets.trial import Trial
+from course_lib.widgets.base import trial as trial_module
+from course_lib.widgets.base.trial import Trial
 
 
 def verdict_on(function):

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from course_lib.widgets.base.page import read_asset, render_page
 from course_lib.widgets.base.pictures import Picture
-from course_lib.widgets.trial import Verdict
+from course_lib.widgets.base.trial import Verdict
 
 Trace = dict[str, Any]
 """All that the browser needs to draw every step, as plain JSON values."""
