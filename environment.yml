@@ -9,7 +9,7 @@ dependencies:
   - torchvision>=0.26
   - anywidget>=0.9.21
   - jupyterlab>=4.2,<5
-  - matplotlib-base>=3.8
+  - matplotlib-base>=3.10
   - msgspec>=0.19
   - numba>=0.60
   - scikit-image>=0.24

@@ -1,6 +1,5 @@
 """What `detcourse doctor` tries. Each probe says what it found, or raises."""
 
-import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -127,5 +126,6 @@ def examine(probe: Probe) -> tuple[bool, str]:
     try:
         return True, probe.run()
     except Exception as error:
-        lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines()
-        return False, f"{lines[-1] if lines else type(error).__name__}. {probe.remedy}"
+        # A kernel's error has its message apart from its traceback. CUDA's ends in general advice.
+        lines = str(getattr(error, "evalue", error)).strip().splitlines()
+        return False, f"{lines[0] if lines else type(error).__name__}. {probe.remedy}"

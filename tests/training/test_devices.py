@@ -31,6 +31,7 @@ def failing_card(monkeypatch):
         monkeypatch.setattr(torch, "ones", launch)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
         # The optimiser would ask the card's driver about its streams.
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "GTX 1060")
@@ -54,10 +55,12 @@ def test_a_card_without_kernels_is_passed_over_and_doctor_says_why(failing_card)
 
 
 def test_a_card_that_is_only_full_is_not_silently_given_up(failing_card):
-    failing_card("CUDA error: out of memory")
+    failing_card("CUDA error: out of memory\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1")
     with pytest.raises(RuntimeError, match="out of memory"):
         pick_device()
     assert pick_device("cpu") == torch.device("cpu")
+    (probe,) = (probe for probe in diagnosis.PROBES if probe.name == "training")
+    assert diagnosis.examine(probe) == (False, f"CUDA error: out of memory. {probe.remedy}")
 
 
 def test_doctor_notices_a_step_that_does_nothing(monkeypatch):
