@@ -24,12 +24,14 @@ from sqlalchemy.exc import DatabaseError
 from traitlets import Bool, Float, Integer
 from traitlets.config import Config, Configurable, PyFileConfigLoader
 
+from autograder.classroom.register import REGISTER, Register
 from autograder.grading.examiner import Paper, checks_digest
 from autograder.grading.master import Master
 from autograder.sandbox.limits import Limits
 
 SETTINGS = "detcourse.json"
 CONFIG = "nbgrader_config.py"
+_STORES = "records", "replaced", "unmatched"
 
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 """Wraps a loop of known length, to draw a bar."""
@@ -40,12 +42,14 @@ def quietly(steps: Iterable[Any], total: int) -> Iterable[Any]:
 
 
 class Settings(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     seed: str = Field(min_length=16, repr=False)
     has_roster: bool = False
 
     def save(self, root: Path) -> None:
-        write_whole(root / SETTINGS, self.model_dump_json(indent=1), mode=0o600)
+        path = root / SETTINGS
+        mode = path.stat().st_mode if path.exists() else 0o600  # it may be open to other markers
+        write_whole(path, self.model_dump_json(indent=1), mode=mode)
 
 
 class Grading(Configurable):
@@ -73,6 +77,10 @@ class ClassFolder:
             self.lateness = AssignLatePenalties(config=self.config).plugin_class(config=self.config)
         except Exception as error:  # the file is a program, and may raise anything
             raise ValueError(f"{self.root / CONFIG}: {error}") from None
+        if self.settings.format == 1:
+            from autograder.classroom.migration import migrate
+
+            migrate(self)
 
     def path(self, step: str, chapter: str, student: str = ".") -> Path:
         """`step` is one of nbgrader's: source, release, submitted, autograded or feedback."""
@@ -96,11 +104,16 @@ class ClassFolder:
         names = (path.name for path in self.path("submitted", ".").glob("[!.]*"))
         return sorted(name for name in names if self.path("submitted", chapter, name).is_dir())
 
+    def source(self, chapter: str) -> nbformat.NotebookNode:
+        """The chapter with its solutions, none of which may reach a student."""
+        text = self.notebook("source", chapter).read_text(encoding="utf-8-sig")
+        return nbformat.reads(text, as_version=4)
+
     def master(self, chapter: str) -> Master:
         """The source notebook with its solutions cleared, as nbgrader would hand it out."""
         path = self.notebook("source", chapter)
         try:
-            notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
+            notebook = self.source(chapter)
             for step in ClearSolutions, ClearOutput, ClearHiddenTests, ClearMarkScheme:
                 notebook, _ = step(config=self.config).preprocess(notebook, {})
             return Master(chapter, ComputeChecksums().preprocess(notebook, {})[0])
@@ -120,16 +133,64 @@ class ClassFolder:
     @contextlib.contextmanager
     def gradebook(self, *, create: bool = False) -> Iterator[Gradebook]:
         url = make_url(self.coursedir.db_url)
-        if not create and url.drivername == "sqlite" and not Path(str(url.database)).exists():
-            raise OSError(
-                f"{url.database} is gone, and with it the roster, the due dates and the marks "
-                "given by hand. Put it back, or start an empty one with `detcourse class init`"
-            )
+        lost = OSError(
+            f"{url.database} is gone or empty, and with it the roster, the due dates and the marks "
+            "given by hand. Put it back, or start a new one with `detcourse class init`"
+        )
+        file = Path(str(url.database))
+        if (
+            not create
+            and url.drivername == "sqlite"
+            and not (file.exists() and file.stat().st_size)
+        ):
+            raise lost
         try:
             with Gradebook(self.coursedir.db_url, self.coursedir.course_id) as gradebook:
+                if not create and not gradebook.assignments:  # formgrader makes one unasked
+                    raise lost
                 yield gradebook
         except DatabaseError as error:
             raise OSError(f"the gradebook of {self.root}: {error.orig}") from None
+
+    def register(self) -> Register:
+        path = self.root / REGISTER
+        try:
+            return Register.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        except FileNotFoundError:
+            raise OSError(
+                f"{path} is gone, and with it the extensions and whose files are whose. Put it "
+                "back, or start a new one with `detcourse class init`"
+            ) from None
+        except ValidationError:
+            raise ValueError(f"{path} is damaged, or comes from a newer detcourse") from None
+
+    @contextlib.contextmanager
+    def editing_register(self) -> Iterator[Register]:
+        """Under the folder's lock. It is saved after an error too, to match what was filed."""
+        register = self.register()
+        try:
+            yield register
+        finally:
+            write_whole(self.root / REGISTER, register.model_dump_json(indent=1))
+
+    def discard_feedback(self, chapter: str, students: Iterable[str]) -> None:
+        """Remove pages that no longer hold, so that nobody can hand them back."""
+        for student in students:
+            self.feedback_page(chapter, student).unlink(missing_ok=True)
+
+    def feedback_page(self, chapter: str, student: str) -> Path:
+        return self.path("feedback", chapter, student) / f"{chapter}.html"
+
+    def write_result(self, path: Path, content: str | bytes) -> None:
+        """Write an export where the user says, for their eyes only, and never over the class."""
+        place = path.resolve()
+        steps = "source", "release", "submitted", "autograded", "feedback"
+        kept = [self.path(step, ".").resolve() for step in steps]
+        kept += [self.root / name for name in (SETTINGS, CONFIG, REGISTER, *_STORES)]
+        kept.append(Path(str(make_url(self.coursedir.db_url).database)).resolve())
+        if any(map(place.is_relative_to, kept)):
+            raise ValueError(f"{path} is a part of the class; choose another --out")
+        write_whole(path, content, mode=0o666 if place.is_relative_to(self.root) else 0o600)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -1,18 +1,18 @@
 """What a class's nbgrader_config.py gives to `nbgrader autograde`, `export` and formgrader."""
 
+import contextlib
 import fnmatch
-import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from nbconvert.exporters import NotebookExporter
 from nbgrader.api import Gradebook
-from nbgrader.converters import Autograde, NbGraderException
+from nbgrader.converters import Autograde, BaseConverter, NbGraderException
 from nbgrader.plugins import ExportPlugin
 
 from autograder.classroom.folder import ClassFolder
 from autograder.grading.autograde import grade_chapter
-from autograder.grading.totals import standings
 from autograder.reporting.export import export_marks
 
 _STOCK_EXPORT = "use --exporter=nbgrader.plugins.CsvExportPlugin"
@@ -28,34 +28,44 @@ class SafeAutograde(NotebookExporter):
 
     def __init__(self, *, parent: Autograde, **options: Any) -> None:
         super().__init__(parent=parent, **options)
-        try:
-            folder = ClassFolder(Path(parent.coursedir.root), parent.config)
-        except (ValueError, OSError) as error:
-            raise _refusal(parent, error) from None
-        if chapters := fnmatch.filter(folder.chapters(), parent.coursedir.assignment_id):
-            parent.convert_notebooks = functools.partial(_autograde, parent, folder, chapters)
+        take_over(parent, _autograde)
 
 
-def _autograde(converter: Autograde, folder: ClassFolder, chapters: list[str]) -> None:
+def take_over(
+    converter: BaseConverter, step: Callable[[BaseConverter, ClassFolder, str], None]
+) -> None:
+    """Have `step` do the converter's work, if it was asked for chapters of this course."""
+
+    def run() -> None:
+        with _refusing(converter):
+            for chapter in chapters:
+                step(converter, folder, chapter)
+
+    with _refusing(converter):
+        folder = ClassFolder(Path(converter.coursedir.root), converter.config)
+    if chapters := fnmatch.filter(folder.chapters(), converter.coursedir.assignment_id):
+        converter.convert_notebooks = run
+
+
+def _autograde(converter: BaseConverter, folder: ClassFolder, chapter: str) -> None:
     excluded = converter.coursedir.student_id_exclude.split(",")
-    for chapter in chapters:
-        students = fnmatch.filter(folder.submitters(chapter), converter.coursedir.student_id)
-        students = [student for student in students if student not in excluded]
-        try:
-            tally = grade_chapter(folder, chapter, students=students, force=converter.force)
-        except (ValueError, OSError) as error:
-            raise _refusal(converter, error) from None
-        converter.log.info(
-            "%s: %d graded, %d unchanged", chapter, len(tally.graded), len(tally.unchanged)
-        )
-        for standing in standings(folder, folder.master(chapter)):
-            if standing.student in students and standing.notes:
-                converter.log.warning("%s: %s", standing.student, "; ".join(standing.notes))
+    students = fnmatch.filter(folder.submitters(chapter), converter.coursedir.student_id)
+    students = [student for student in students if student not in excluded]
+    tally = grade_chapter(folder, chapter, students=students, force=converter.force)
+    counts = len(tally.graded), len(tally.unchanged)
+    converter.log.info("%s: %d graded, %d unchanged", chapter, *counts)
+    for standing in tally.everyone:
+        if standing.student in students and standing.open_notes:
+            converter.log.warning("%s: %s", standing.student, "; ".join(standing.open_notes))
 
 
-def _refusal(converter: Autograde, error: Exception) -> NbGraderException:
-    converter.log.error("%s", error)
-    return NbGraderException(str(error))
+@contextlib.contextmanager
+def _refusing(converter: BaseConverter) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        converter.log.error("%s", error)
+        raise NbGraderException(str(error)) from None
 
 
 class SpreadsheetExport(ExportPlugin):

@@ -51,8 +51,11 @@ class Entry:
 
 
 @contextlib.contextmanager
-def open_delivery(source: Path) -> Iterator[list[Entry]]:
-    if source.is_dir():
+def open_delivery(source: Path | None, encoding: str) -> Iterator[list[Entry]]:
+    """`encoding` is that of the names in a zip that does not state theirs."""
+    if source is None:
+        yield []
+    elif source.is_dir():
         paths = sorted(path for path in source.rglob("*") if path.is_symlink() or path.is_file())
         yield [_file(path, path.relative_to(source).as_posix()) for path in paths]
     elif source.suffix == ".ipynb":
@@ -62,7 +65,15 @@ def open_delivery(source: Path) -> Iterator[list[Entry]]:
     else:
         with source.open("rb") as file:
             try:
-                entries = _entries(file)
+                entries = _entries(file, encoding)
+            except LookupError:
+                raise ValueError(f"there is no encoding called {encoding}") from None
+            except UnicodeError:
+                raise ValueError(
+                    f"the names in {source} are not {encoding}. Unpack it where it was made and "
+                    "collect that folder, or give that computer's encoding as --zip-encoding: "
+                    "gbk or big5 for Windows in Chinese, cp437 in English"
+                ) from None
             except Refused as reason:
                 raise ValueError(f"{source} {reason}") from None
             yield entries
@@ -70,7 +81,10 @@ def open_delivery(source: Path) -> Iterator[list[Entry]]:
 
 def unzip(entry: Entry) -> list[Entry]:
     """The entries of a zip that a student handed in."""
-    return _entries(io.BytesIO(entry.read()))
+    try:
+        return _entries(io.BytesIO(entry.read()), "cp437")  # its names decide nothing
+    except UnicodeError:
+        raise Refused("is a damaged zip file") from None
 
 
 def _file(path: Path, name: str) -> Entry:
@@ -79,9 +93,11 @@ def _file(path: Path, name: str) -> Entry:
     return Entry(name, path.lstat().st_size, lambda: path.open("rb"), fault)
 
 
-def _entries(file: IO[bytes]) -> list[Entry]:
+def _entries(file: IO[bytes], encoding: str) -> list[Entry]:
     try:
-        archive = zipfile.ZipFile(file)
+        archive = zipfile.ZipFile(file, metadata_encoding=encoding)
+    except UnicodeError:
+        raise
     except _BROKEN_ZIP:
         raise Refused("is not a zip file, or is a truncated one") from None
     if len(archive.infolist()) > MAX_ENTRIES:

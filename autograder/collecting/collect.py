@@ -1,19 +1,25 @@
-"""Sort a delivery of files by student."""
+"""Take in a download: enrol its roster, and file each submission or set it aside for a decision."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from pathlib import Path, PurePosixPath
+from datetime import datetime
+from pathlib import Path
 
 from nbgrader.api import Gradebook
 
 from autograder.classroom.folder import ClassFolder, Progress, quietly
+from autograder.classroom.origins import load_origin
+from autograder.classroom.register import Register
 from autograder.collecting.archives import Entry, open_delivery
-from autograder.collecting.filenames import Directory, Sender, read_path
-from autograder.collecting.roster import Person, under_known_ids
-from autograder.collecting.storage import Filed, Files, file_away, filed_participant
-from autograder.grading.intake import TIMESTAMP, is_litter
+from autograder.collecting.directory import fold
+from autograder.collecting.enrolment import class_directory, enrol_roster, learn
+from autograder.collecting.filenames import FileName, read_names
+from autograder.collecting.owners import Owners, Sender, group_by_sender
+from autograder.collecting.storage import Filed, file_attempts, stamp, with_timestamps
+from autograder.collecting.students import Person
+from autograder.collecting.unmatched import dismiss, sender_key, set_aside
+from autograder.grading.intake import TIMESTAMP, is_litter, is_notebook, read_timestamp
 
 
 @dataclass
@@ -21,155 +27,128 @@ class Collection:
     filed: dict[str, Filed] = field(default_factory=dict)  # by student
     missing: list[str] = field(default_factory=list)
     unlisted: list[str] = field(default_factory=list)  # known from before the first roster
-    untimed: list[str] = field(default_factory=list)  # though there is a due date
-    unmatched: list[tuple[str, str]] = field(default_factory=list)  # a file, and why
-    escaping: list[str] = field(default_factory=list)  # files that point outside their folder
+    extended: list[str] = field(default_factory=list)  # by the roster
+    left_out: list[str] = field(default_factory=list)  # each names a file and says why
 
 
 def collect(
     folder: ClassFolder,
     chapter: str,
-    source: Path,
+    source: Path | None,
     *,
     roster: Sequence[Person] = (),
     due: datetime | None = None,
+    ignore: Sequence[str] = (),
+    zip_encoding: str = "utf-8",
     progress: Progress = quietly,
 ) -> Collection:
     """Copy each student's notebooks in. A submission that they replace moves to replaced/."""
-    master = folder.master(chapter)
-    if folder.root.is_relative_to(source.resolve()):
+    master, result = folder.master(chapter), Collection()
+    if source and folder.root.is_relative_to(source.resolve()):
         raise ValueError(f"{source} holds the class folder; name the submissions alone")
-    result = Collection()
-    with folder.locked(), folder.gradebook() as gradebook, open_delivery(source) as entries:
-        assignment = gradebook.update_or_create_assignment(
-            chapter, **({"duedate": due} if due else {})
-        )
-        due = assignment.duedate
-        known = [
-            Person(s.id, s.first_name or "", s.last_name or "", s.email or "", s.lms_user_id or "")
-            for s in gradebook.students
-        ]
-        roster = under_known_ids(roster, known)
-        for person in roster:
-            _enrol(gradebook, person)
-        if roster and not folder.settings.has_roster:
-            folder.settings.has_roster = True
-            folder.settings.save(folder.root)
-            result.unlisted = sorted({each.id for each in known} - {each.id for each in roster})
+    with (
+        open_delivery(source, zip_encoding) as entries,
+        folder.locked(),
+        folder.gradebook() as gradebook,
+        folder.editing_register() as register,
+    ):
+        earlier = gradebook.update_or_create_assignment(chapter).duedate
+        moved, due = due not in (None, earlier), due or earlier
+        gradebook.update_or_create_assignment(chapter, duedate=due)
+        register.ignored += [word for word in ignore if fold(word) and word not in register.ignored]
+        enrolled = enrol_roster(folder, gradebook, register, chapter, roster)
+        result.unlisted, result.extended = enrolled.unlisted, enrolled.extended
+        senders = group_by_sender(list(_work(entries, chapter, result)))
+        _find_owners(folder, gradebook, register, chapter, senders)
 
-        senders = _sort_by_sender(
-            entries, chapter, {person.id for person in [*known, *roster]}, result
-        )
-        owners = _identify(senders, roster, known, folder.settings.has_roster, result)
-        for person, theirs in progress(owners.items(), len(owners)):
-            _enrol(gradebook, person)
-            files = [file for sender in theirs for file in senders[sender]]
-            participant = max(each.number if each.system == "moodle" else "" for each in theirs)
-            earlier = filed_participant(folder, chapter, person.id)
-            if earlier and participant not in ("", earlier, person.participant):
-                why = (
-                    f"{person.id} was participant {earlier}, so this may be a namesake; "
-                    "give Moodle's grading worksheet as the roster"
-                )
-                result.unmatched += [(entry.name, why) for entry, _ in files]
-                continue
-            timestamp, remarks = person.timestamp, []
-            if timestamp is None and any(sender.late for sender in theirs):
-                timestamp = due and due + timedelta(seconds=1)  # Canvas does not say by how much
-                counted = "counted as one second late" if due else "no due date is set"
-                remarks = [f"Canvas marks it late ({counted})"]
-            result.filed[person.id] = file_away(
-                folder, master, person.id, files, timestamp, remarks, participant
+        by_student: dict[str, list[Sender]] = defaultdict(list)
+        for sender in senders:
+            for person in sender.owners:
+                by_student[person.id].append(sender)
+            if sender.why:
+                set_aside(folder, register, chapter, sender, entries)
+            elif sender.owners:
+                learn(gradebook, register, chapter, sender.origin, sender.owners)
+        for student, theirs in progress(by_student.items(), len(by_student)):
+            files = with_timestamps([file for each in theirs for file in each.files], entries)
+            result.filed[student] = file_attempts(
+                folder, master, student, files, enrolled.times.get(student)
             )
-            timed = (folder.path("submitted", chapter, person.id) / TIMESTAMP).exists()
-            if due and not timed and all(sender.system != "canvas" for sender in theirs):
-                result.untimed.append(person.id)
+        for student in () if source else folder.submitters(chapter):  # a roster alone
+            submitted = folder.path("submitted", chapter, student)
+            time = enrolled.times.get(student)
+            if time and time != read_timestamp(submitted):
+                stamp(submitted, time)
+                folder.discard_feedback(chapter, [student])
+                result.filed[student] = Filed("updated", [])
+        notes = register.chapter(chapter)
+        if notes.waiting():  # a roster that came later may have settled some
+            settled = {sender_key(sender) for sender in senders if not sender.why}
+            for number in [n for n, each in notes.waiting().items() if each.key in settled]:
+                dismiss(folder, register, chapter, number)
         everyone = {student.id for student in gradebook.students}
+        folder.discard_feedback(chapter, everyone if moved else ())
     result.missing = sorted(everyone - set(folder.submitters(chapter)))
     return result
 
 
-def _enrol(gradebook: Gradebook, person: Person) -> None:
-    details = {
-        key: value
-        for key in ("first_name", "last_name", "email", "lms_user_id")
-        if (value := getattr(person, key))
-    }
-    gradebook.update_or_create_student(person.id, **details)
+def untimed(folder: ClassFolder, chapter: str, students: Iterable[str]) -> list[str]:
+    """Those whose lateness nothing shows, though there is a due date."""
+    with folder.gradebook() as gradebook:
+        due = gradebook.find_assignment(chapter).duedate
+    paths = {student: folder.path("submitted", chapter, student) for student in students}
+    return [
+        student
+        for student, path in paths.items()
+        if due and not read_timestamp(path) and load_origin(path).platform != "canvas"
+    ]
 
 
-def _sort_by_sender(
-    entries: Sequence[Entry], chapter: str, students: set[str], result: Collection
-) -> dict[Sender, Files]:
-    result.escaping = [entry.name for entry in entries if entry.escapes]
+def _work(
+    entries: Sequence[Entry], chapter: str, result: Collection
+) -> Iterator[tuple[Entry, FileName]]:
+    """The files that may be somebody's work."""
+    result.left_out = [f"{each.name} points outside its folder" for each in entries if each.escapes]
     entries = [entry for entry in entries if not entry.escapes and not is_litter(entry.path)]
-    work = [entry.path for entry in entries if _may_be_work(entry.path)]
-    depth = _wrapping(work, chapter, students)
-    senders: dict[Sender, Files] = defaultdict(list)
-    for entry in entries:
-        if depth and entry.path.parts[:-1][:depth] != work[0].parts[:depth]:
-            result.unmatched.append((entry.name, "it is not a notebook"))
-            continue
-        sender, name = read_path(PurePosixPath(*entry.path.parts[depth:]), chapter)
-        loose = len(entry.path.parts) == depth + 1 and sender and sender.system == "plain"
-        if sender is None:
-            result.unmatched.append((entry.name, "its name does not say whose it is"))
-        elif loose and not _may_be_work(name):
-            result.unmatched.append((entry.name, "it is not a notebook"))
-        elif name.name != TIMESTAMP or sender.system == "plain":  # a student may upload any name
-            senders[sender].append((entry, name))
-    return senders
+    names = read_names([entry.path for entry in entries], chapter)
+    for entry, name in zip(entries, names, strict=True):
+        origin, may_be_work = (
+            name.origin,
+            is_notebook(name.own) or name.own.suffix.lower() == ".zip",
+        )
+        if origin.platform == "canvas" and origin.name in ("studenttest", "teststudent"):
+            result.left_out.append(f"{entry.name} is from Canvas's Test Student")
+        elif origin.platform != "plain" or may_be_work:
+            yield entry, name
+        elif name.own.name != TIMESTAMP:
+            result.left_out.append(f"{entry.name} is not a notebook")
 
 
-def _may_be_work(path: PurePosixPath) -> bool:
-    return ".ipynb" in path.name.lower() or path.suffix.lower() == ".zip"
-
-
-def _wrapping(paths: Sequence[PurePosixPath], chapter: str, students: set[str]) -> int:
-    """How many folders wrap the whole delivery, as when somebody zips the folder of submissions."""
-    depth = 0
-    while True:
-        senders = [read_path(PurePosixPath(*path.parts[depth:]), chapter)[0] for path in paths]
-        named = {sender for sender in senders if sender}
-        if any(each.system != "plain" or each.name in students for each in named):
-            return depth
-        heads = {path.parts[depth] for path in paths}
-        if len(heads) != 1 or any(len(path.parts) == depth + 1 for path in paths):
-            return depth if len(named) > 1 and None not in senders else 0
-        depth += 1
-
-
-def _identify(
-    senders: dict[Sender, Files],
-    roster: Sequence[Person],
-    known: Sequence[Person],
-    closed: bool,
-    result: Collection,
-) -> dict[Person, list[Sender]]:
-    """Give each sender to one student, or to nobody: a guess could give away another's marks."""
-    directories = Directory(roster), Directory(known)
-    numbers = defaultdict(set)
+def _find_owners(
+    folder: ClassFolder,
+    gradebook: Gradebook,
+    register: Register,
+    chapter: str,
+    senders: Sequence[Sender],
+) -> None:
+    directory, notes = class_directory(folder, gradebook, register), register.chapter(chapter)
+    decided, undecided = register.owners | notes.owners, []
     for sender in senders:
-        numbers[sender.system, sender.name.casefold()].add(sender.number)
-
-    owners: dict[str, tuple[Person, list[Sender]]] = {}
-    for sender, files in senders.items():
-        namesake = len(numbers[sender.system, sender.name.casefold()]) > 1
-        if closed:
-            found = directories[0].find(sender) or directories[1].find(sender)
+        ids = decided.get(sender_key(sender)) if decided else None
+        if ids is not None and directory.people.keys() >= set(ids):
+            sender.owners = [directory.people[student] for student in ids]
         else:
-            found = directories[1].numbered(sender) or {sender.as_person(numbered=namesake)}
-        if len(found) == 1:
-            person = next(iter(found))
-            owners.setdefault(person.id, (person, []))[1].append(sender)
-        else:
-            ids = " or ".join(sorted(person.id for person in found))
-            why = f"it could be from {ids}" if found else "nobody on the roster fits"
-            result.unmatched += [(entry.name, why) for entry, _ in files]
+            undecided.append(sender)
+    Owners(directory, notes.participants, closed=folder.settings.has_roster).find(undecided)
 
-    for person, theirs in list(owners.values()):
-        if len({sender.number for sender in theirs if sender.number}) > 1:
-            del owners[person.id]
-            why = f"several senders fit {person.id}"
-            result.unmatched += [(entry.name, why) for each in theirs for entry, _ in senders[each]]
-    return dict(owners.values())
+    # One person has one number on a platform, so two numbers under one name are two people.
+    numbers = defaultdict(set)
+    for key, ids in register.owners.items():
+        if key.startswith("brightspace "):
+            numbers[ids[0], "brightspace"].add(key.split()[1])
+    for sender in senders:
+        for person in sender.owners:
+            numbers[person.id, sender.origin.platform].add(sender.origin.number)
+    for sender in undecided:
+        if any(len(numbers[person.id, sender.origin.platform]) > 1 for person in sender.owners):
+            sender.owners, sender.why = [], f"several senders fit {sender.owners[0].id}"

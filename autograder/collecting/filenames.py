@@ -1,105 +1,107 @@
-"""Whose file is this? Read the names that Canvas, Moodle and people give to submissions."""
+"""The names that Canvas, Moodle, Blackboard and Brightspace give to submitted files."""
 
+import contextlib
+import itertools
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Literal
 
-from autograder.collecting.roster import Person, is_valid_id, split_name
+from autograder.classroom.origins import Origin
+from autograder.collecting.dates import in_utc, parse_time
 
 # lovelaceada_LATE_4021_88123_02_nms-1.ipynb: the name, the user's id and the attachment's id
 _CANVAS = re.compile(
-    r"(?P<name>[\w\x80-\U0010ffff-]*?)_?(?P<late>LATE_|(?<=_)late_)?"  # \w lacks vowel signs
+    r"(?P<name>[a-z\d_\x80-\U0010ffff-]*?)_?(?P<late>LATE_|(?<=_)late_)?"
     r"(?:(?<=_)(?P<user>\d+)|anon_(?P<anon>[A-Za-z\d]+))"
-    r"_(?:[1-9]\d*_(?P<file>.+)|(?P<page>text|link)\.html)"
+    r"_(?:(?P<upload>[1-9]\d{0,17})_(?P<file>.+)|(?:text|link)\.html)"
 )
 # Ada Lovelace_7731_assignsubmission_file, as a folder or as the start of a file's name
 _MOODLE = re.compile(r"(?P<name>.+?)_(?P<number>\d+)_assignsubmission_[a-z]+_?(?P<file>.*)")
+# HW2_alan.turing_attempt_2027-03-16-01-10-05_02_nms.ipynb, beside a receipt that ends in .txt
+_BLACKBOARD = re.compile(
+    r"(?P<name>.+?_.+?)_attempt_(?P<time>\d{4}(?:-\d\d){5})(?:_(?P<file>.+)|\.txt)"
+)
+# 10001-500001 - Ada Lovelace - Mar 14, 2027 1159 PM, as a folder or before " - 02_nms.ipynb"
+_BRIGHTSPACE = re.compile(
+    r"(?P<number>\d+)-\d+ - (?P<name>.+?) ?- (?P<time>[^-]*\d{4},? \d{3,4}(?:\s[AP]M)?)"
+    r"(?: - (?P<file>.+))?"
+)
 
 
 @dataclass(frozen=True)
-class Sender:
-    """What a path says of the person behind it."""
+class FileName:
+    """What a path says of who sent a file, and when."""
 
-    system: Literal["canvas", "moodle", "plain"]
-    name: str
-    number: str = ""
-    late: bool = False
-
-    def as_person(self, *, numbered: bool) -> Person:
-        """A student made up from the name alone, for a class that has no roster."""
-        slug = re.sub(r"\W+", "_", self.name).strip("_").lower()[:50] or "student"
-        if self.system == "canvas":
-            return Person(f"{slug}_{self.number}", lms_user_id=self.number)
-        if self.system == "moodle":
-            first, last = split_name(re.sub(r'[<>"\\]', "", self.name))
-            return Person(f"{slug}_{self.number}" if numbered else slug, first, last)
-        return Person(self.name if is_valid_id(self.name) else slug)
+    origin: Origin
+    own: PurePosixPath  # the name that the student gave it
+    around: tuple[str, ...] = ()  # the folders above the platform's part; of a plain path, all
+    time: datetime | None = None
+    logins: tuple[str, ...] = ()  # where Blackboard's title may end and its user name begin
 
 
-def read_path(path: PurePosixPath, chapter: str) -> tuple[Sender | None, PurePosixPath]:
-    """The sender, and the file's own name. The path starts at the student's folder or file."""
-    head, *rest = unicodedata.normalize("NFC", str(path)).split("/")
-    if found := _MOODLE.fullmatch(head):
-        sender = Sender("moodle", found["name"], found["number"])
-        return sender, PurePosixPath(*rest or [found["file"]])
-    found = None if rest else _CANVAS.fullmatch(head)
-    if found and f"_{found['user']}_{chapter}" not in head:  # ada_4021_14_detr has no attachment 14
-        number = found["user"] or found["anon"]
-        sender = Sender("canvas", found["name"] or "anon", number, late=bool(found["late"]))
-        return sender, PurePosixPath(found["file"] or head)
-    name = head if rest else re.sub(r"(\.ipynb)?(\.\w+)?$", "", head, count=1)
-    name = re.sub(rf"(?i){re.escape(chapter)}(-\d+$)?|\(\d+\)|-Copy\d+", "", name)
-    name = name.strip(" _-") if name != head else name
-    return Sender("plain", name) if name else None, PurePosixPath(*rest or [head])
+def read_names(paths: Sequence[PurePosixPath], chapter: str) -> list[FileName]:
+    """Read a whole download, as only that shows which words are Blackboard's title."""
+    names = [_read(unicodedata.normalize("NFC", str(path)).split("/"), chapter) for path in paths]
+    heads = [each.origin.name.split("_") for each in names if each.origin.platform == "blackboard"]
+    columns = zip(*(head[:-1] for head in heads), strict=False)
+    title = len([*itertools.takewhile(lambda words: len(set(words)) == 1, columns)])
+    return [
+        _without_title(each, title) if each.origin.platform == "blackboard" else each
+        for each in names
+    ]
 
 
-def _fold(text: str) -> str:
-    """Letters and digits only, without case or accents; a number without its leading zeros."""
-    plain = "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text))).casefold()
-    return plain.lstrip("0") if plain.isdigit() else plain
+def _without_title(name: FileName, longest: int) -> FileName:
+    words = name.origin.name.split("_")
+    logins = tuple("_".join(words[start:]) for start in range(1, max(longest, 1) + 1))
+    return replace(name, origin=Origin(platform="blackboard", name=logins[-1]), logins=logins)
 
 
-class Directory:
-    """Finds the students that a sender could be."""
+def _read(parts: Sequence[str], chapter: str) -> FileName:
+    """The outermost name of a platform's counts: what lies inside it, the student chose."""
+    for depth, part in enumerate(parts):
+        above, below = tuple(parts[:depth]), parts[depth + 1 :]
+        if found := _platforms_name(part, chapter, is_file=not below):
+            origin, own, time = found
+            return FileName(origin, PurePosixPath(*below or [own or part]), above, time)
+    return FileName(Origin(), PurePosixPath(parts[-1]), tuple(parts))
 
-    def __init__(self, people: Iterable[Person]) -> None:
-        self._index: dict[tuple[str, str], set[Person]] = defaultdict(set)
-        for person in people:
-            first, last = person.first_name, person.last_name
-            self._index["exactly", person.id].add(person)
-            for kind, keys in {
-                "canvas": [person.lms_user_id],
-                "moodle": [person.participant],
-                "name": [first + last, last + first],
-                "id": [person.id, *person.aliases, person.email, person.email.partition("@")[0]],
-            }.items():
-                for key in filter(None, map(_fold, keys)):
-                    self._index[kind, key].add(person)
 
-    def _having(self, kind: str, key: str) -> set[Person]:
-        return self._index.get((kind, _fold(key)), set())
-
-    def numbered(self, sender: Sender) -> set[Person]:
-        return self._having(sender.system, sender.number)
-
-    def find(self, sender: Sender) -> set[Person]:
-        if sender.system == "plain":
-            words = re.findall(r"[^\W_]{3,}", sender.name)  # as in hw2_ada_final
-            return (
-                self._index.get(("exactly", sender.name))
-                or self._having("id", sender.name)
-                or self._having("name", sender.name)
-                or {person for word in words for person in self._having("id", word)}
-            )
-        if numbered := self.numbered(sender):
-            return numbered
-        named = self._having("name", sender.name)
-        if sender.system == "moodle":
-            return named
-        named = {person for person in named if not person.lms_user_id}
-        by_id = {person for person in self._having("id", sender.number) if not person.lms_user_id}
-        return named & by_id or named or by_id
+def _platforms_name(
+    part: str, chapter: str, *, is_file: bool
+) -> tuple[Origin, str | None, datetime | None] | None:
+    """A name that the student chose comes last, so the pattern that ends soonest is real."""
+    found = [
+        match
+        for pattern in (_MOODLE, _BRIGHTSPACE, *([_BLACKBOARD, _CANVAS] if is_file else []))
+        if (match := pattern.fullmatch(part))
+        # ada_4021_14_detr.ipynb has no attachment 14
+        if pattern is not _CANVAS or f"_{match['user']}_{chapter}" not in part
+    ]
+    if not found:
+        return None
+    match = max(found, key=lambda each: len(each["file"] or ""))
+    name, own, time = match["name"], match["file"], None
+    if match.re is _CANVAS:
+        origin = Origin(
+            platform="canvas",
+            name=name or "anon",
+            number=match["user"] or match["anon"],
+            late=bool(match["late"]),
+            upload=int(match["upload"] or 0),
+            suffix=PurePosixPath(own or "").suffix,
+        )
+    elif match.re is _MOODLE:
+        origin = Origin(platform="moodle", name=name, number=match["number"])
+    elif match.re is _BLACKBOARD:
+        origin = Origin(platform="blackboard", name=name)
+        with contextlib.suppress(ValueError):  # `collect` says who has no time
+            time = in_utc(datetime.strptime(match["time"], "%Y-%m-%d-%H-%M-%S"))
+    else:
+        origin = Origin(platform="brightspace", name=name, number=match["number"])
+        with contextlib.suppress(ValueError):  # as in another language
+            time = parse_time(re.sub(r"(\d\d)(\s[AP]M)?$", r":\1\2", match["time"]))
+    return origin, own, time

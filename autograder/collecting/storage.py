@@ -3,98 +3,140 @@
 import itertools
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from autograder.classroom.folder import ClassFolder
+from autograder.classroom.origins import ORIGIN, Origin, load_origin
 from autograder.collecting.archives import Entry, Refused, unzip
+from autograder.collecting.filenames import FileName
 from autograder.grading.intake import (
     MAX_NOTEBOOKS,
     REMARKS,
     TIMESTAMP,
     files_digest,
     is_notebook,
+    read_remarks,
+    read_timestamp,
     take_in,
 )
 from autograder.grading.master import Master
 
 MAX_STUDENT_BYTES = 256 * 2**20
-_PARTICIPANT = "moodle_participant.txt"
 
-Files = list[tuple[Entry, PurePosixPath]]  # each with its own name, less the sender's
+Files = list[tuple[Entry, FileName]]
 
 
 @dataclass(frozen=True)
 class Filed:
-    outcome: Literal["new", "replaced", "unchanged"]
+    outcome: Literal["new", "replaced", "updated", "unchanged"]  # updated: only the time or LATE
     refused: list[str]  # each names a file and says why
     passed_over: str | None = None  # why different files did not replace the earlier ones
 
 
-def file_away(
-    folder: ClassFolder,
-    master: Master,
-    student: str,
-    files: Files,
-    timestamp: datetime | None,
-    remarks: Sequence[str],
-    participant: str,
+def file_attempts(
+    folder: ClassFolder, master: Master, student: str, files: Files, timestamp: datetime | None
 ) -> Filed:
-    """Write the files beside their place, then move them in. Earlier ones go to replaced/.
+    """File each attempt in its turn: Blackboard and Brightspace deliver them all, with times."""
+    attempts: dict[datetime | None, Files] = defaultdict(list)
+    for entry, name in files:
+        attempts[name.time].append((entry, name))
+    staging, results = folder.root / ".incoming", []
+    for time in sorted(attempts, key=lambda time: time or datetime.min):
+        stage(staging, attempts[time], time or timestamp)
+        results.append(store(folder, master, student, staging))
+    shutil.rmtree(staging)
+    changed = next((each for each in results if each.outcome != "unchanged"), results[-1])
+    return replace(results[-1], outcome=changed.outcome)
 
-    `participant` is Moodle's number for the sender, if the files came from Moodle.
-    """
-    target = folder.path("submitted", master.chapter, student)
-    staging = target.with_name(f".{target.name}.partial")
+
+def with_timestamps(files: Files, entries: Sequence[Entry]) -> Files:
+    """A folder in nbgrader's layout is the instructor's own, so its timestamp.txt is believed."""
+    stamps = {
+        entry.path.with_name(TIMESTAMP)
+        for entry, name in files
+        if name.origin.platform == "plain" and len(name.around) > 1
+    }
+    return files + [
+        (entry, FileName(Origin(), entry.path))
+        for entry in entries
+        if stamps and entry.path in stamps
+    ]
+
+
+def stage(staging: Path, files: Files, timestamp: datetime | None) -> None:
+    """Make a folder that is ready to be a submission."""
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
-
     refused = list(_unpack(files, staging))
-    if not (usable := any(is_notebook(PurePosixPath(p.name)) for p in staging.iterdir())):
-        refused = refused or [f"{name.name} is not a notebook" for _, name in files[:5]]
+    if not _has_notebook(staging):
+        refused = refused or [f"{name.own.name} is not a notebook" for _, name in files[:5]]
     if timestamp:
-        (staging / TIMESTAMP).write_text(f"{timestamp:%Y-%m-%d %H:%M:%S.%f} UTC")
-    if participant:
-        (staging / _PARTICIPANT).write_text(participant, encoding="utf-8")
-    if lines := [*refused, *remarks]:
-        (staging / REMARKS).write_text("\n".join(lines), encoding="utf-8")
+        stamp(staging, timestamp)
+    if refused:
+        (staging / REMARKS).write_text("\n".join(refused), encoding="utf-8")
+    origins = (name.origin for _, name in files)  # Canvas takes feedback in the place of one file
+    max(origins, key=lambda o: (o.suffix == ".ipynb", o.suffix == ".zip", o.upload)).save(staging)
 
+
+def stamp(submission: Path, timestamp: datetime) -> None:
+    (submission / TIMESTAMP).write_text(f"{timestamp:%Y-%m-%d %H:%M:%S.%f} UTC")
+
+
+def store(folder: ClassFolder, master: Master, student: str, staged: Path) -> Filed:
+    """Copy staged files beside their place, then move them in. Earlier ones go to replaced/."""
+    target, refused = folder.path("submitted", master.chapter, student), read_remarks(staged)
+    shelf = folder.root / "replaced" / student / master.chapter
     if existed := target.exists():
-        shelf = folder.root / "replaced" / student / master.chapter
-        same = not usable or _brings_nothing_new(staging, target)
-        objection = None if same else _objection(staging, target, shelf, master)
-        if same or objection:
-            shutil.rmtree(staging)
+        if not _has_notebook(staged):
+            return Filed("unchanged", refused)
+        if files_digest(staged, ()) == files_digest(target, ()):
+            if changed := _update_facts(staged, target):
+                folder.discard_feedback(master.chapter, [student])
+            return Filed("updated" if changed else "unchanged", refused)
+        if objection := _objection(staged, target, shelf, master):
             return Filed("unchanged", refused, objection)
+
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(staged, partial)
+    folder.discard_feedback(master.chapter, [student])
+    if existed:
         shelf.mkdir(parents=True, exist_ok=True)
         shutil.move(target, _unused(shelf, "1"))
-    staging.rename(target)
+    partial.rename(target)
     return Filed("replaced" if existed else "new", refused)
 
 
-def filed_participant(folder: ClassFolder, chapter: str, student: str) -> str:
-    """Moodle's number for whoever sent the files that are there now. It is empty if not known."""
-    path = folder.path("submitted", chapter, student) / _PARTICIPANT
-    return path.read_text(encoding="utf-8") if path.is_file() else ""
+def _has_notebook(staged: Path) -> bool:
+    return any(is_notebook(PurePosixPath(path.name)) for path in staged.iterdir())
 
 
-def _brings_nothing_new(staging: Path, earlier: Path) -> bool:
-    """The same files without a time are not news: collecting them must not erase a late penalty."""
-    brought = [name for name in (TIMESTAMP, REMARKS) if (staging / name).exists()]
-    return files_digest(staging, brought) == files_digest(earlier, brought)
+def _update_facts(staged: Path, target: Path) -> bool:
+    """Take what is newly known about the same notebooks. Silence erases neither a time nor LATE."""
+    before, old, new = read_timestamp(target), load_origin(target), load_origin(staged)
+    if read_timestamp(staged) not in (None, before):
+        shutil.copy(staged / TIMESTAMP, target)
+    if new.platform != "plain" and new.upload >= old.upload:
+        shutil.copy(staged / ORIGIN, target)
+    return (before, old.late) != (read_timestamp(target), load_origin(target).late)
 
 
-def _objection(staging: Path, target: Path, shelf: Path, master: Master) -> str | None:
+def _objection(staged: Path, target: Path, shelf: Path, master: Master) -> str | None:
     """Why other notebooks must not take the place of those in `target`."""
-    if files_digest(staging, ()) == files_digest(target, ()):
-        return None  # only the time is new
-    for earlier in shelf.glob("*"):
-        if _brings_nothing_new(staging, earlier):
-            return f"these files were replaced before; to go back to them, delete {earlier}"
-    unreadable = take_in(staging, master).unreadable
+    new, old = read_timestamp(staged), read_timestamp(target)
+    offered, held = load_origin(staged).upload, load_origin(target).upload
+    if (new and old and new < old) or 0 < offered < held:
+        return f"these files are older; to go back to them, delete {target}"
+    if not ((new and old and new > old) or offered > held > 0):
+        for earlier in shelf.glob("*"):
+            if files_digest(staged, ()) == files_digest(earlier, ()):
+                return f"these files were replaced before; to go back to them, delete {earlier}"
+    unreadable = take_in(staged, master).unreadable
     return unreadable if unreadable and take_in(target, master).rebuilt else None
 
 
@@ -104,7 +146,8 @@ def _unpack(files: Files, staging: Path) -> Iterator[str]:
     Yields a sentence for each file that is refused.
     """
     room, places = MAX_STUDENT_BYTES, MAX_NOTEBOOKS
-    for outer, outer_name in files:
+    for outer, whose in files:
+        outer_name = whose.own
         try:
             zipped = outer_name.suffix.lower() == ".zip"
             members = (
@@ -114,7 +157,8 @@ def _unpack(files: Files, staging: Path) -> Iterator[str]:
             yield f"{outer_name.name} {reason}"
             continue
         for entry, name in members:
-            if not (entry.escapes or is_notebook(name) or (name.name == TIMESTAMP and not zipped)):
+            is_time = name.name == TIMESTAMP and whose.origin.platform == "plain" and not zipped
+            if not (entry.escapes or is_notebook(name) or is_time):
                 continue
             if min(room, places) <= 0:
                 yield f"{name.name} and the files after it are over the limit for one student"

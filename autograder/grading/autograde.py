@@ -5,7 +5,6 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
 
 from autograder.classroom.folder import ClassFolder, Progress, digest, quietly, write_whole
-from autograder.classroom.lateness import apply_penalties
 from autograder.grading import pools
 from autograder.grading.autograded import marked_notebook
 from autograder.grading.examiner import Examination, Finding
@@ -14,6 +13,7 @@ from autograder.grading.gradebook import MarkWriter
 from autograder.grading.intake import Intake, files_digest, take_in
 from autograder.grading.master import Master
 from autograder.grading.records import Record, load_record, save_record
+from autograder.grading.totals import Standing, settle
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Tally:
     graded: list[str]
     unchanged: list[str]
     revised: dict[str, list[str]]  # by student: where the same files got another result
+    everyone: list[Standing]
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ def grade_chapter(
                 record = _enter(folder, writer, edition, job, examination, earlier)
                 if earlier and (changes := record.revisions(earlier)):
                     revised[job.student] = changes
-        apply_penalties(gradebook, folder.lateness, chapter)
-    return Tally(waiting, sorted(unchanged), dict(sorted(revised.items())))
+        everyone = settle(folder, master)
+    return Tally(waiting, sorted(unchanged), dict(sorted(revised.items())), everyone)
 
 
 def _is_current(folder: ClassFolder, chapter: str, student: str, edition: str) -> bool:
@@ -141,6 +142,7 @@ def _enter(
 
     path = folder.notebook("autograded", master.chapter, job.student)
     notebook = marked_notebook(master, intake, examination, record.findings)
+    folder.discard_feedback(master.chapter, [job.student])
     write_whole(path, notebook)
     for name, text in intake.receipts.items():
         write_whole(path.with_name(name), text)

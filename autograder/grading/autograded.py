@@ -6,7 +6,7 @@ outputs is here.
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from autograder.grading.examiner import Examination, Finding
@@ -103,3 +103,19 @@ def _verdict(finding: Finding) -> list[Json]:
         return [_stream("stdout", f"✓ {finding.message}")]
     error = {"output_type": "error", "ename": "CheckFailed", "evalue": finding.message}
     return [{**error, "traceback": finding.message.splitlines()}]
+
+
+def question_text(cells: Sequence[Json], number: int) -> str:
+    """What the question at `number` asks: the course's prose since the last heading or answer."""
+    paragraphs = []
+    for cell in reversed(cells[:number]):
+        metadata, source = cell["metadata"], "".join(cell["source"])
+        if any(metadata.get("nbgrader", {}).get(role) for role in ("solution", "grade", "task")):
+            break
+        is_instruction = metadata.get("detcourse", {}).get("instruction")
+        if cell["cell_type"] != "markdown" or "added_by_student" in metadata or is_instruction:
+            continue
+        paragraphs.append(source.partition("\n")[2] if source.startswith("#") else source)
+        if source.startswith("#"):
+            break
+    return "\n\n".join(reversed(paragraphs)).strip()

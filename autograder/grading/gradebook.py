@@ -19,7 +19,7 @@ from autograder.grading.master import Master
 from autograder.grading.records import Record
 
 
-def _enter_chapter(gradebook: Gradebook, master: Master) -> Notebook:
+def enter_chapter(gradebook: Gradebook, master: Master) -> Notebook:
     """Bring the gradebook's cells and points into line with the master's.
 
     nbgrader cannot remove a cell that has marks, so one that was dropped is worth 0.
@@ -45,7 +45,7 @@ class MarkWriter:
     def __init__(self, gradebook: Gradebook, master: Master) -> None:
         self.gradebook = gradebook
         self.master = master
-        notebook = _enter_chapter(gradebook, master)
+        notebook = enter_chapter(gradebook, master)
         self.assignment_id, self.notebook_id = notebook.assignment_id, notebook.id
         self.graded = {cell.id: cell.name for cell in notebook.grade_cells + notebook.task_cells}
         self.answers = {

@@ -15,9 +15,10 @@ from autograder.grading.submission import Rebuilt
 
 MAX_NOTEBOOKS = 50
 TIMESTAMP = "timestamp.txt"
-_SECRET = "submission_secret.txt"
+RECEIPTS = TIMESTAMP, "submission_secret.txt"
+"""nbgrader's exchange returns feedback by these."""
 REMARKS = "collected.txt"
-"""Lines that `collect` leaves for the grader: files that it refused, and Canvas's LATE."""
+"""Lines that `collect` leaves for the grader: the files that it refused."""
 
 
 @dataclass
@@ -26,7 +27,7 @@ class Intake:
     unreadable: str | None = None  # why there is nothing to grade
     timestamp: datetime | None = None
     notes: list[str] = field(default_factory=list)
-    receipts: dict[str, str] = field(default_factory=dict)  # the exchange returns feedback by these
+    receipts: dict[str, str] = field(default_factory=dict)
 
 
 def is_litter(path: PurePath) -> bool:
@@ -63,17 +64,23 @@ def files_digest(folder: Path, beside: Sequence[str] = (TIMESTAMP, REMARKS)) -> 
     return total.hexdigest()
 
 
-def take_in(folder: Path, master: Master) -> Intake:
-    intake = Intake(notes=_short_text(folder / REMARKS).splitlines()[:20])
-    if stamp := _short_text(folder / TIMESTAMP):
-        try:
-            intake.timestamp = parse_utc(stamp)
-            intake.receipts[TIMESTAMP] = stamp
-        except (ValueError, OverflowError):
-            intake.notes.append(f"{TIMESTAMP} holds no time, so lateness is not known")
+def read_remarks(folder: Path) -> list[str]:
+    return _short_text(folder / REMARKS).splitlines()[:20]
 
-    if secret := _short_text(folder / _SECRET):
-        intake.receipts[_SECRET] = secret
+
+def read_timestamp(folder: Path) -> datetime | None:
+    try:
+        return parse_utc(_short_text(folder / TIMESTAMP) or None)
+    except (ValueError, OverflowError):
+        return None
+
+
+def take_in(folder: Path, master: Master) -> Intake:
+    intake = Intake(notes=read_remarks(folder), timestamp=read_timestamp(folder))
+    intake.receipts = {name: text for name in RECEIPTS if (text := _short_text(folder / name))}
+    if TIMESTAMP in intake.receipts and not intake.timestamp:
+        intake.notes.append(f"{TIMESTAMP} holds no time, so lateness is not known")
+        del intake.receipts[TIMESTAMP]
 
     candidates, faults, others = _read_all(folder, master)
     attempts = {tuple(own.cell for own in each.own): each for each in candidates[::-1] if each.own}

@@ -2,13 +2,23 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from autograder.classroom.folder import ClassFolder, write_whole
+from autograder.classroom.folder import ClassFolder
 from autograder.grading.master import Master
-from autograder.grading.totals import Standing, standings
+from autograder.grading.totals import Standing, settle
+
+Marks = list[tuple[Master, list[Standing]]]
+
+
+def read_marks(folder: ClassFolder, chapters: Sequence[str]) -> Marks:
+    with folder.locked():  # so that no export holds half of a grading
+        marks = [(master, settle(folder, master)) for master in map(folder.master, chapters)]
+    if not any(everyone for _, everyone in marks):
+        raise ValueError(f"{folder.root} has no students yet; run `detcourse class collect`")
+    return marks
 
 
 def export_marks(
@@ -17,19 +27,22 @@ def export_marks(
     """One row for each student and chapter. The first eleven columns are nbgrader's own."""
     found = [
         (master, standing)
-        for master in map(folder.master, chapters)
-        for standing in standings(folder, master)
+        for master, everyone in read_marks(folder, chapters)
+        for standing in everyone
         if not students or standing.student in students
     ]
     if not found:
-        raise ValueError(f"{folder.root} has no students yet; run `detcourse class collect`")
+        raise ValueError(f"the class has no student {', '.join(students)}")
     rows = [_row(master, standing, detailed=len(chapters) == 1) for master, standing in found]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), quoting=csv.QUOTE_NONNUMERIC)
-    writer.writeheader()
-    writer.writerows({column: _inert(value) for column, value in row.items()} for row in rows)
-    write_whole(path, text.getvalue().encode("utf-8-sig"))  # without the mark Excel assumes ANSI
+    text = spreadsheet([list(rows[0]), *(row.values() for row in rows)])
+    folder.write_result(path, text.encode("utf-8-sig"))  # without the mark Excel assumes ANSI
     return [standing for _, standing in found]
+
+
+def spreadsheet(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
 
 
 def _row(master: Master, standing: Standing, *, detailed: bool) -> dict[str, Any]:
@@ -56,6 +69,9 @@ def _row(master: Master, standing: Standing, *, detailed: bool) -> dict[str, Any
     if detailed:
         for cell in master.points:
             row[f"points_{cell.removeprefix('test_')}"] = shown(standing.marks.get(cell, 0.0))
+    by_hand = (cell.removeprefix("test_") for cell in master.points if cell in standing.by_hand)
+    row["marked_by_hand"] = ", ".join(by_hand)
+    row["comments"] = "\n".join(f"{name}: {text}" for name, text in standing.comments.items())
     return row
 
 

@@ -1,5 +1,6 @@
 """One page for the lecturer: how the class did, and what to teach again. It names no student."""
 
+import itertools
 import math
 import statistics
 from collections import Counter
@@ -13,7 +14,7 @@ from autograder.grading.totals import Standing, having, standings
 from autograder.reporting.pages import template
 
 MAX_BINS = 25
-MAX_MISTAKES = 10
+MAX_MISTAKES = 8
 
 
 @dataclass(frozen=True)
@@ -27,31 +28,38 @@ class _Common:
 def report_page(folder: ClassFolder, chapter: str) -> str:
     master = folder.master(chapter)
     everyone = standings(folder, master)
-    graded = having(everyone, "graded")
-    unmarked = sum(each.unmarked for each in graded)
-    # Half-marked written answers would bend the distribution, so they count only once all are in.
-    if unmarked:
-        cells = [f"test_{name}" for name in master.exercises]
-        scores = [sum(each.marks.get(cell, 0.0) for cell in cells) for each in graded]
-        most = sum(master.exercises.values())
-    else:
-        scores, most = [each.raw_score for each in graded], sum(master.points.values())
+    having(everyone, "graded")
+    scored = [each for each in everyone if each.has_score]
+    scores, most = [each.score for each in scored], sum(master.points.values())
     return template("report.html").render(
         chapter=chapter,
         title=master.title,
-        statuses=Counter(each.status for each in everyone),
-        unmarked=unmarked,
+        graded=len(scored),
+        others=Counter(each.status for each in everyone if not each.has_score),
+        unmarked=sum(each.unmarked for each in scored),
+        late=any(each.penalty for each in scored),
         most=most,
         median=statistics.median(scores),
         mean=statistics.mean(scores),
         full=sum(score >= most for score in scores),
         bins=_histogram(scores, most),
         exercises={
-            name: Counter(each.findings[name].status for each in graded if name in each.findings)
-            for name in master.exercises
+            cell.removeprefix("test_"): Counter(_result(each, cell, points) for each in scored)
+            for cell, points in master.points.items()
         },
-        mistakes=_commonest(graded, master),
+        mistakes=_commonest(scored, master),
     )
+
+
+def _result(standing: Standing, cell: str, points: float) -> str:
+    """How one exercise or question went. A mark given by hand outranks the check."""
+    if cell in standing.waiting:
+        return "unmarked"
+    if cell in standing.by_hand:
+        mark = standing.marks[cell]
+        return "passed" if mark >= points else "partly" if mark > 0 else "failed"
+    finding = standing.findings.get(cell.removeprefix("test_"))
+    return finding.status if finding else "unfinished"
 
 
 def _histogram(scores: Sequence[float], most: float) -> list[tuple[int, int]]:
@@ -62,14 +70,23 @@ def _histogram(scores: Sequence[float], most: float) -> list[tuple[int, int]]:
 
 
 def _commonest(graded: Sequence[Standing], master: Master) -> list[_Common]:
-    counts = Counter(
-        (exercise, finding.mistake)
+    counts: Counter[tuple[str, str]] = Counter()
+    started = [  # a blank says nothing of what was hard
+        each
         for each in graded
-        for exercise, finding in each.findings.items()
-        if finding.mistake and exercise in master.exercises
-    )
+        if any(_result(each, *cell) != "unfinished" for cell in master.points.items())
+    ]
+    for standing, (cell, points) in itertools.product(started, master.points.items()):
+        exercise, result = cell.removeprefix("test_"), _result(standing, cell, points)
+        finding = standing.findings.get(exercise)
+        if result == "unfinished":
+            counts[exercise, "not attempted"] += 1
+        elif result in ("failed", "partly"):
+            unnamed = "wrong in some other way" if finding else "short of full marks"
+            counts[exercise, (finding and finding.mistake) or unnamed] += 1
     common = []
     for (exercise, name), count in counts.most_common(MAX_MISTAKES):
-        advice = {mistake.name: mistake.advice for mistake in find_exercise(exercise).mistakes}
+        known = find_exercise(exercise).mistakes if exercise in master.exercises else ()
+        advice = {mistake.name: mistake.advice for mistake in known}
         common.append(_Common(exercise, name, count, advice.get(name, "")))
     return common

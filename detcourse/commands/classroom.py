@@ -1,18 +1,18 @@
 """`detcourse class`: the instructor's round."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from detcourse import course
+from detcourse.commands import summaries
+from detcourse.commands.summaries import say
 
 if TYPE_CHECKING:
     from autograder.classroom.folder import ClassFolder, Progress
-    from autograder.collecting.collect import Collection
-    from autograder.grading.totals import Standing
 
 app = typer.Typer(help="Collect, grade and hand back a class's work.", no_args_is_help=True)
 
@@ -21,6 +21,14 @@ Chapter = Annotated[
 ]
 Folder = Annotated[Path, typer.Option("--class", metavar="DIR", help="The class folder.")]
 Out = Annotated[Path | None, typer.Option("--out", "--to", help="Default: in the class folder.")]
+
+
+class Platform(StrEnum):
+    canvas = "canvas"
+    moodle = "moodle"
+
+
+For = Annotated[Platform | None, typer.Option("--for", help="Write what this one uploads.")]
 
 
 @app.command()
@@ -36,64 +44,111 @@ def init(
     names = map(course.find_chapter, chapter or course.chapters())
     solutions = {name: course.notebook_path(course.SOLUTIONS, name) for name in names}
     added = create_class(folder, solutions, _bar("Releasing"))
-    _say(f"{folder} is ready. Chapters added: {len(added)}, kept: {len(solutions) - len(added)}.")
-    _say(f"Hand out the notebooks in {folder / 'release'}, and keep the rest private.")
+    say(f"{folder} is ready. Chapters added: {len(added)}, kept: {len(solutions) - len(added)}.")
+    say(f"Hand out the notebooks in {folder / 'release'}, and keep the rest private.")
 
 
 @app.command()
 def collect(
     chapter: Chapter,
     source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A folder, or the zip from Canvas or Moodle.")
-    ],
+        Path | None, typer.Argument(metavar="[SOURCE]", help="A folder, or your platform's zip.")
+    ] = None,
     folder: Folder = Path(),
-    roster: Annotated[Path | None, typer.Option(help="A CSV file of the students.")] = None,
-    encoding: Annotated[str, typer.Option(help="The roster's encoding.")] = "utf-8-sig",
+    roster: Annotated[Path | None, typer.Option(help="The students, as CSV or .xlsx.")] = None,
     due: Annotated[str | None, typer.Option(help="Such as '2027-03-14 23:59'.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE=HEADING", help="What a roster's column is, as in id=Matrikel."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="In file names, it names nobody.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="The roster's encoding.")] = "utf-8-sig",
+    zip_encoding: Annotated[str, typer.Option(help="That of the names in the zip.")] = "utf-8",
 ) -> None:
     """Sort the files that were handed in into submitted/STUDENT/CHAPTER."""
-    from autograder.classroom.lateness import parse_time
-    from autograder.collecting import collect as collecting
+    from autograder.collecting.collect import collect
+    from autograder.collecting.dates import parse_time
     from autograder.collecting.roster import read_roster
 
+    if not (source or roster or due):
+        raise ValueError("name the folder or zip of submissions, a --roster or a --due date")
     opened, chapter = _open(folder, chapter)
-    result = collecting.collect(
+    result = collect(
         opened,
         chapter,
         source,
-        roster=read_roster(roster, encoding) if roster else (),
+        roster=read_roster(roster, encoding, _pairs(column, "id=Matrikel")) if roster else (),
         due=parse_time(due) if due else None,
+        ignore=ignore or (),
+        zip_encoding=zip_encoding,
         progress=_bar("Collecting"),
     )
-    with opened.gradebook() as gradebook:
-        who = {
-            each.id: _who(each.id, each.first_name, each.last_name) for each in gradebook.students
-        }
-    _show_collection(chapter, result, who)
-    raise typer.Exit(0 if result.filed else 1)
+    summaries.show_collection(opened, chapter, result)
+    raise typer.Exit(0 if result.filed or not source else 1)
 
 
-def _show_collection(chapter: str, result: "Collection", who: Mapping[str, str]) -> None:
-    filed = [(who[student], each) for student, each in result.filed.items()]
-    unchanged = sum(each.outcome == "unchanged" for _, each in filed)
-    _say(f"{chapter}: {len(filed) - unchanged} collected, {unchanged} unchanged.")
-    if count := len(result.untimed):
-        _say(f"No time of submission is known for {count} of them, so those count as on time.")
-    lists = {
-        "Refused": [f"{name} points outside its folder" for name in result.escaping]
-        + [f"{student}: {why}" for student, each in filed for why in each.refused],
-        "Not matched to a student": [f"{name}: {why}" for name, why in result.unmatched],
-        "Passed over; the files that were there stay": [
-            f"{student}: {each.passed_over}" for student, each in filed if each.passed_over
-        ],
-        "Handed in again; the earlier files are in replaced/": [
-            student for student, each in filed if each.outcome == "replaced"
-        ],
-        "In the class from before, but not on this roster": [who[s] for s in result.unlisted],
-        "Nothing handed in": [who[student] for student in result.missing],
-    }
-    for heading, lines in lists.items():
-        _list(heading, lines)
+@app.command()
+def assign(
+    chapter: Chapter,
+    choices: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NUMBER=STUDENT]...", help="1=ada, 2=bo+cy for a group, 3=nobody."),
+    ] = None,
+    folder: Folder = Path(),
+    always: Annotated[
+        bool, typer.Option("--always", help="That name means that student in every chapter.")
+    ] = False,
+) -> None:
+    """Say whose the files are that `collect` could not match. Without choices, list them."""
+    from autograder.collecting.collect import Collection
+    from autograder.collecting.unmatched import assign
+
+    opened, chapter = _open(folder, chapter)
+    pairs = _pairs(choices, "1=ada")
+    if not all(map(str.isdecimal, pairs)):
+        raise ValueError("give each file by its number in the list, as in 1=ada")
+    owners = {int(n): [] if who == "nobody" else who.split("+") for n, who in pairs.items()}
+    filed = assign(opened, chapter, owners, always=always)
+    summaries.show_collection(opened, chapter, Collection(filed))
+
+
+@app.command()
+def extend(
+    chapter: Chapter,
+    student: Annotated[str, typer.Argument(metavar="STUDENT", help="An id, email or full name.")],
+    until: Annotated[str, typer.Option(metavar="DATE", help="'2027-03-17 23:59', or 'none'.")],
+    folder: Folder = Path(),
+) -> None:
+    """Give one student a later due date, before or after they hand in."""
+    from autograder.collecting.dates import parse_time
+    from autograder.collecting.enrolment import find_student
+    from autograder.grading import decisions
+
+    opened, chapter = _open(folder, chapter)
+    time = None if until == "none" else parse_time(until)
+    summaries.show_extension(
+        chapter, decisions.extend(opened, chapter, find_student(opened, student), time)
+    )
+
+
+@app.command()
+def resolve(
+    chapter: Chapter,
+    students: Annotated[list[str] | None, typer.Argument(metavar="[STUDENT]...")] = None,
+    folder: Folder = Path(),
+    everyone: Annotated[bool, typer.Option("--all", help="Everyone who is listed now.")] = False,
+) -> None:
+    """Take students off "Needs a look", until something new is found."""
+    from autograder.collecting.enrolment import find_student
+    from autograder.grading import decisions
+
+    if bool(students) == everyone:
+        raise ValueError("name the students whom you have looked at, or give --all")
+    opened, chapter = _open(folder, chapter)
+    ids = [find_student(opened, name) for name in students] if students else None
+    say(f"Taken off the list: {len(decisions.resolve(opened, chapter, ids))}.")
 
 
 @app.command()
@@ -110,7 +165,6 @@ def grade(
 ) -> None:
     """Grade what is new or changed, and say who needs a look."""
     from autograder.grading.autograde import grade_chapter
-    from autograder.grading.totals import standings
 
     opened, chapter = _open(folder, chapter)
     opened.options.sandbox &= not no_sandbox
@@ -127,52 +181,67 @@ def grade(
     )
     if not tally.graded and not tally.unchanged:
         raise ValueError(f"nobody has handed in {chapter}; run `detcourse class collect` first")
-    _say(f"{chapter}: {len(tally.graded)} graded now, {len(tally.unchanged)} unchanged.")
-    everyone = standings(opened, opened.master(chapter))
-    who = {each.student: _who(each.student, each.first_name, each.last_name) for each in everyone}
-    revised = [f"{who[student]}: {'; '.join(how)}" for student, how in tally.revised.items()]
-    _list("The same files, but another result", revised)
-    _list(
-        "Needs a look",
-        [f"{who[s.student]} ({s.status}): {'; '.join(s.notes)}" for s in everyone if s.notes],
-    )
-    _list("Nothing handed in", [who[each.student] for each in everyone if each.status == "missing"])
-    _count(everyone)
+    say(f"{chapter}: {len(tally.graded)} graded now, {len(tally.unchanged)} unchanged.")
+    summaries.show_tally(tally)
+    summaries.show_counts(opened, [chapter], tally.everyone)
 
 
 @app.command()
-def feedback(chapter: Chapter, folder: Folder = Path()) -> None:
-    """Write each student's feedback page, with the marks and comments given by hand."""
-    from autograder.classroom.feedback import write_feedback
+def feedback(
+    chapter: Chapter, folder: Folder = Path(), platform: For = None, out: Out = None
+) -> None:
+    """Write each student's feedback page, and with --for the zip that the platform takes."""
+    from autograder.reporting.feedback import write_feedback
+    from autograder.reporting.uploads import write_feedback_zip
 
+    if out and not platform:
+        raise ValueError("--out names the zip for a platform; add --for canvas or --for moodle")
     opened, chapter = _open(folder, chapter)
     everyone = write_feedback(opened, chapter, _bar("Writing"))
-    _say(f"Wrote {opened.path('feedback', chapter, 'STUDENT') / chapter}.html for each student.")
-    _count(everyone)
+    written = sum(each.status in ("graded", "unreadable") for each in everyone)
+    say(f"Wrote {opened.feedback_page(chapter, 'STUDENT')} for {written} of {len(everyone)}.")
+    waiting = [each for each in everyone if each.status == "not graded"]
+    summaries.show_list("No page until they are graded", [summaries.who(s) for s in waiting])
+    if platform:
+        out = out or folder / f"{chapter}_feedback_{platform.value}.zip"
+        summaries.show_upload(out, write_feedback_zip(opened, chapter, everyone, platform, out))
+    summaries.show_counts(opened, [chapter], everyone)
 
 
 @app.command()
-def export(chapter: Chapter, folder: Folder = Path(), out: Out = None) -> None:
-    """Write a CSV file with a score and a status for every student."""
-    from autograder.reporting.export import export_marks
+def export(
+    chapters: Annotated[list[str], typer.Argument(metavar="CHAPTER...", help="Numbers or names.")],
+    folder: Folder = Path(),
+    platform: For = None,
+    out: Out = None,
+) -> None:
+    """Write the marks as a spreadsheet, or with --for as the platform's gradebook imports them."""
+    from autograder.reporting.export import export_marks, read_marks
+    from autograder.reporting.uploads import write_gradebook
 
-    opened, chapter = _open(folder, chapter)
-    out = out or folder / f"{chapter}_grades.csv"
-    everyone = export_marks(opened, [chapter], out)
-    _say(f"Wrote {out}")
-    _count(everyone)
+    opened, _ = _open(folder, chapters[0])
+    names = list(dict.fromkeys(course.find_chapter(each, opened.chapters()) for each in chapters))
+    stem = f"{names[0]}_grades" if len(names) == 1 else "grades"
+    if platform:
+        out, marks = out or folder / f"{stem}_{platform.value}.csv", read_marks(opened, names)
+        summaries.show_upload(out, write_gradebook(opened, marks, platform, out))
+        everyone = [standing for _, standings in marks for standing in standings]
+    else:
+        out = out or folder / f"{stem}.csv"
+        everyone = export_marks(opened, names, out)
+        say(f"Wrote {out}")
+    summaries.show_counts(opened, names, everyone)
 
 
 @app.command()
 def report(chapter: Chapter, folder: Folder = Path(), out: Out = None) -> None:
     """Write one page of scores, pass rates and the class's commonest mistakes."""
-    from autograder.classroom.folder import write_whole
     from autograder.reporting.report import report_page
 
     opened, chapter = _open(folder, chapter)
     out = out or folder / f"{chapter}_report.html"
-    write_whole(out, report_page(opened, chapter))
-    _say(f"Wrote {out}")
+    opened.write_result(out, report_page(opened, chapter))
+    say(f"Wrote {out}")
 
 
 def _open(folder: Path, chapter: str) -> tuple["ClassFolder", str]:
@@ -196,30 +265,8 @@ def _bar(label: str) -> "Progress":
     return wrap
 
 
-def _say(text: str) -> None:
-    """Print a line. A student's file name may hold codes that would steer the terminal."""
-    typer.echo("".join(character if character.isprintable() else "?" for character in text))
-
-
-def _list(heading: str, lines: Sequence[str]) -> None:
-    if lines:
-        typer.secho(f"\n{heading} ({len(lines)})", bold=True)
-        for line in lines:
-            _say(f"  {line}")
-
-
-def _who(student: str, *names: str | None) -> str:
-    """The id, and the name if it is known: a roster's ids are often bare numbers."""
-    name = " ".join(filter(None, names))
-    return f"{student}, {name}" if name else student
-
-
-def _count(everyone: Sequence["Standing"]) -> None:
-    counts = Counter(each.status for each in everyone)
-    typer.echo(
-        "\nIn all: " + ", ".join(f"{n} {status}" for status, n in counts.most_common()) + "."
-    )
-    if flagged := sum(bool(each.notes) for each in everyone):
-        typer.echo(f"Students who need a look: {flagged}.")
-    if unmarked := sum(each.unmarked for each in everyone):
-        typer.echo(f"Written answers still to mark in formgrader: {unmarked}.")
+def _pairs(given: Sequence[str] | None, example: str) -> dict[str, str]:
+    pairs = {key: value for key, _, value in (each.partition("=") for each in given or ())}
+    if not all(pairs.values()) or len(pairs) < len(given or ()):
+        raise ValueError(f"write each of these once, like {example}: {' '.join(given or ())}")
+    return pairs

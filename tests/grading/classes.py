@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import io
 import json
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -72,3 +74,16 @@ def detcourse(*arguments, status=0):
     result = CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in files.items():
+            archive.writestr(name, bytes(content))
+    return buffer.getvalue()
+
+
+def tree(folder, chapter=CHAPTER):
+    paths = {name: folder.path("submitted", chapter, name) for name in folder.submitters(chapter)}
+    return {name: sorted(p.name for p in path.glob("*.ipynb")) for name, path in paths.items()}

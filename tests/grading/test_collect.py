@@ -1,6 +1,5 @@
 """`detcourse class collect`, on the names that Canvas, Moodle and people use."""
 
-import io
 import shutil
 import zipfile
 from datetime import UTC, datetime
@@ -9,9 +8,10 @@ from pathlib import PurePosixPath
 import pytest
 
 from autograder.collecting import archives
-from autograder.collecting.filenames import Sender, read_path
+from autograder.collecting.dates import parse_time
+from autograder.collecting.filenames import read_names
 from autograder.grading.notebooks import MAX_NOTEBOOK_BYTES
-from tests.grading.classes import detcourse, needs_sandbox, results
+from tests.grading.classes import detcourse, needs_sandbox, results, tree, zipped
 from tests.grading.work import CHAPTER, FULL, Work, unsorted_nms
 
 CANVAS_ROSTER = """Student,ID,SIS User ID,SIS Login ID,Section
@@ -27,33 +27,6 @@ MOODLE_WORKSHEET = """Identifier,"Full name","Email address","Last modified (sub
 "Participant 72","Li Wei",li1@example.org,-
 "Participant 73","Li Wei",li2@example.org,-
 """
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in files.items():
-            archive.writestr(name, bytes(content))
-    return buffer.getvalue()
-
-
-@pytest.fixture
-def collect(folder, tmp_path):
-    def run(files, *options, roster=None, chapter=CHAPTER, status=0):
-        files = files if isinstance(files, dict) else {name: name.encode() for name in files}
-        (tmp_path / "in.zip").write_bytes(zipped(files))
-        if roster:
-            (tmp_path / "roster.csv").write_text(roster, encoding="utf-8-sig")
-            options += "--roster", tmp_path / "roster.csv"
-        arguments = chapter, tmp_path / "in.zip", "--class", folder.root, *options
-        return detcourse("class", "collect", *arguments, status=status)
-
-    return run
-
-
-def tree(folder, chapter=CHAPTER):
-    paths = {name: folder.path("submitted", chapter, name) for name in folder.submitters(chapter)}
-    return {name: sorted(p.name for p in path.glob("*.ipynb")) for name, path in paths.items()}
 
 
 @pytest.mark.parametrize(
@@ -82,15 +55,20 @@ def test_a_name_gives_the_student(folder, collect, name, student, file):
 
 
 @pytest.mark.parametrize(
-    ("name", "sender"),
+    ("name", "origin"),
     [
-        ("ada_late_4021_88123_14_detr.ipynb", Sender("canvas", "ada", "4021", late=True)),
-        ("शर्माप्रिया_4021_88123_14_detr.ipynb", Sender("canvas", "शर्माप्रिया", "4021")),
-        ("ada_4021_14_detr.ipynb", Sender("plain", "ada_4021")),
+        ("ada_late_4021_88123_14_detr.ipynb", ("canvas", "ada", "4021", True)),
+        ("शर्माप्रिया_4021_88123_14_detr.ipynb", ("canvas", "शर्माप्रिया", "4021", False)),
+        ("ada_4021_14_detr.ipynb", ("plain", "", "", False)),
+        ("Ada_Lovelace_4021_2_final.ipynb", ("plain", "", "", False)),
+        ("ada_1_2_Bo_7_assignsubmission_file_a.ipynb", ("canvas", "ada", "1", False)),
+        ("ada_1_2_hw_bo_attempt_2027-03-16-01-10-05_a.ipynb", ("canvas", "ada", "1", False)),
+        ("Bo_7_assignsubmission_file/ada_1_2_a.ipynb", ("moodle", "Bo", "7", False)),
     ],
 )
-def test_a_canvas_name_is_told_from_a_plain_one(name, sender):
-    assert read_path(PurePosixPath(name), "14_detr")[0] == sender
+def test_a_platforms_name_is_told_from_what_a_student_typed(name, origin):
+    found = read_names([PurePosixPath(name)], "14_detr")[0].origin
+    assert (found.platform, found.name, found.number, found.late) == origin
 
 
 def test_a_wrapping_folder_and_checkpoints_are_looked_past(folder, collect):
@@ -104,11 +82,10 @@ def test_canvas_with_its_gradebook_as_the_roster(folder, collect):
     files = ["lovelaceada_LATE_4021_1_a.ipynb", "weili_4024_2_b.ipynb", "weili_5000_3_c.ipynb"]
     said = collect([*files, "02_nms.ipynb"], "--due", "2027-03-14T23:59Z", roster=CANVAS_ROSTER)
     assert tree(folder) == {"0071": ["a.ipynb"], "0074": ["b.ipynb"]}
-    assert "weili_5000_3_c.ipynb: nobody on the roster fits" in said
+    assert "weili_5000_3_c.ipynb: 0073 has the number 4023, so this may be a namesake" in said
     assert "02_nms.ipynb: its name does not say whose it is" in said
     assert "Nothing handed in (2)\n  0072, Zoë Müller\n  0073, Li Wei\n" in said
-    late = folder.coursedir.get_existing_timestamp(folder.path("submitted", CHAPTER, "0071"))
-    assert late == datetime(2027, 3, 14, 23, 59, 1)
+    assert [each.seconds_late for each in results(folder).values()] == [1, 0, 0, 0]
     assert results(folder)["0072"].last_name == "Müller"
 
     collect(["müllerzoë_4022_9_one.ipynb", "hw_71.ipynb", "71/x.ipynb"], chapter="01_iou")
@@ -131,11 +108,15 @@ def test_moodle_namesakes_are_told_apart_by_the_worksheet_or_not_at_all(folder, 
 def test_a_moodle_namesake_in_a_later_zip_replaces_nobodys_work(folder, collect, roster):
     collect(["Li Wei_72_assignsubmission_file/first.ipynb"], roster=roster)
     namesake = ["Li Wei_73_assignsubmission_file/other.ipynb"]
-    assert "li_wei was participant 72, so this may be a namesake" in collect(namesake, status=1)
+    if not roster:
+        collect(namesake)
+        assert tree(folder) == {"li_wei": ["first.ipynb"], "li_wei_73": ["other.ipynb"]}
+        return
+    assert "li_wei has the number 72, so this may be a namesake" in collect(namesake, status=1)
     assert tree(folder) == {"li_wei": ["first.ipynb"]}
 
     collect(["Li Wei_72_assignsubmission_file/again.ipynb"])
-    collect(namesake, roster=MOODLE_WORKSHEET)
+    assert "Not matched" not in collect(namesake, roster=MOODLE_WORKSHEET)
     assert tree(folder) == {"li2": ["other.ipynb"], "li_wei": ["again.ipynb"]}
 
 
@@ -167,7 +148,7 @@ def test_a_resubmission_replaces_and_keeps_the_old_files(folder, collect):
     assert "Handed in again" in said
     assert (folder.path("submitted", CHAPTER, "ada") / "a.ipynb").read_bytes() == b"second"
     assert [p.read_bytes() for p in folder.root.glob("replaced/**/*.ipynb")] == [b"first"]
-    assert "ada: essay.pdf is not a notebook" in collect({"ada/essay.pdf": b""})
+    assert "ada/essay.pdf is not a notebook" in collect({"ada/essay.pdf": b""}, status=1)
     assert tree(folder) == {"ada": ["a.ipynb"]}
 
 
@@ -197,6 +178,7 @@ def test_collecting_the_first_zip_again_does_not_undo_a_resubmission(folder, col
 def test_the_same_work_from_elsewhere_stays_late(folder, collect):
     collect({"ada_LATE_4021_1_a.ipynb": Work()}, "--due", "2027-03-14 23:59")
     assert "1 unchanged" in collect({"ada_4021/a.ipynb": Work()})
+    assert results(folder)["ada_4021"].seconds_late
 
 
 @needs_sandbox
@@ -263,3 +245,161 @@ def test_a_folder_is_collected_like_a_zip(folder, tmp_path):
     said = detcourse("class", "collect", CHAPTER, tmp_path / "in", "--class", folder.root)
     assert tree(folder) == {"ada": ["a.ipynb"], "bo": []}
     assert "bo.ipynb is a link" in said
+
+
+def time_of(folder, student):
+    return folder.coursedir.get_existing_timestamp(folder.path("submitted", CHAPTER, student))
+
+
+def test_blackboard_gives_the_whole_user_name_and_the_last_attempt(folder, collect):
+    files = {
+        "HW_2_alan.turing_attempt_2027-03-16-01-10-05_02_nms.ipynb": b"second",
+        "HW_2_alan.turing_attempt_2027-03-16-01-10-05.txt": b"a receipt",
+        "HW_2_alan.turing_attempt_2027-03-12-08-00-00_early.ipynb": b"first",
+        "HW_2_jo_alan_attempt_2027-03-12-08-00-00_a.ipynb": b"not on the roster",
+    }
+    said = [collect(files, roster="username\nalan\nalan.turing") for _ in range(2)]
+    assert tree(folder) == {"alan.turing": ["02_nms.ipynb"]}
+    assert time_of(folder, "alan.turing") == parse_time("2027-03-16 01:10:05")
+    assert [p.read_bytes() for p in folder.root.glob("replaced/**/*.ipynb")] == [b"first"]
+    assert "1 collected" in said[0] and "0 collected, 1 unchanged" in said[1]
+    assert "Not matched to a student (1)" in said[1]
+
+
+@pytest.mark.parametrize("joint", ["/", " - "])
+def test_brightspace_gives_the_name_the_time_and_a_number_that_lasts(folder, collect, joint):
+    name = "{}-500001 - Mary-Jo Lee - Mar 14, 2027 905 PM" + joint + "a.ipynb"
+    collect([name.format(10001), "index.html"], roster="id,name\nmj,Mary-Jo Lee")
+    assert tree(folder) == {"mj": ["a.ipynb"]}
+    assert time_of(folder, "mj") == parse_time("2027-03-14 21:05")
+    assert "several senders fit mj" in collect([name.format(10002)], chapter="01_iou", status=1)
+
+
+@pytest.mark.parametrize("roster", [None, "id\n2021001\n2021002\n2021003\n2021004"])
+def test_folders_of_sections_hold_students(folder, collect, roster):
+    collect([f"section{'AABB'[n]}/202100{n + 1}.ipynb" for n in range(4)], roster=roster)
+    assert list(tree(folder)) == ["2021001", "2021002", "2021003", "2021004"]
+
+
+def test_without_a_roster_a_folder_of_several_names_is_not_taken_for_one_student(folder, collect):
+    said = collect(["sectionA/ada.ipynb", "sectionA/bo.ipynb", "cy/a.ipynb", "cy/02_nms.ipynb"])
+    assert list(tree(folder)) == ["cy"]
+    assert "Not matched to a student (2)" in said
+
+
+@pytest.mark.parametrize(
+    ("encoding", "options"), [("utf-8", []), ("gbk", ["--zip-encoding", "gbk"])]
+)
+def test_names_in_a_zip_that_does_not_state_their_encoding(folder, tmp_path, encoding, options):
+    name = "张伟".encode(encoding)
+    path, roster = tmp_path / "in.zip", tmp_path / "roster.csv"
+    path.write_bytes(
+        zipped({f"hw/{'x' * len(name)}/a.ipynb": b"{}"}).replace(b"x" * len(name), name)
+    )
+    roster.write_text("id,name\n2021001,张伟", encoding="utf-8")
+    command = "class", "collect", CHAPTER, path, "--class", folder.root, "--roster", roster
+    if options:
+        with pytest.raises(ValueError, match=r"names in .*in\.zip are not utf-8.*--zip-encoding"):
+            detcourse(*command)
+        assert results(folder) == {}
+    detcourse(*command, *options)
+    assert tree(folder) == {"2021001": ["a.ipynb"]}
+
+
+@pytest.mark.parametrize(
+    ("newer", "older"),
+    [
+        (
+            {"ada/new.ipynb": b"new", "ada/timestamp.txt": b"2027-03-14 12:00:00 UTC"},
+            {"ada/old.ipynb": b"old", "ada/timestamp.txt": b"2027-03-10 12:00:00 UTC"},
+        ),
+        (["lovelaceada_1_900_new.ipynb"], ["lovelaceada_1_800_old.ipynb"]),
+    ],
+)
+def test_an_older_submission_never_replaces_a_newer_one(folder, collect, newer, older):
+    collect(newer, roster="id,name\nada,Ada Lovelace")
+    assert "ada, Ada Lovelace: these files are older" in collect(older)
+    assert tree(folder) == {"ada": ["new.ipynb"]}
+
+
+def test_canvas_test_student_is_not_enrolled(folder, collect):
+    said = collect(["studenttest_9999_1_a.ipynb", "ada_1_2_a.ipynb"])
+    assert list(results(folder)) == ["ada_1"]
+    assert "is from Canvas's Test Student" in said
+
+
+def assign(folder, *choices, chapter=CHAPTER):
+    return detcourse("class", "assign", chapter, *choices, "--class", folder.root)
+
+
+@pytest.mark.parametrize(
+    "name", ["team3_4021_1_a.ipynb", "Team 3_71_assignsubmission_file/a.ipynb"]
+)
+def test_a_groups_work_is_listed_and_then_goes_to_every_member(folder, collect, name):
+    roster = "id,name,canvas id,identifier\nada,Ada Lovelace,4021,71\nbo,Bo Berg,4022,72"
+    assert "If it is a group's, assign it" in collect([name], roster=roster, status=1)
+    assign(folder, "1=ada+Bo Berg")
+    assert tree(folder) == {"ada": ["a.ipynb"], "bo": ["a.ipynb"]}
+    assert "Handed in again; the earlier files are in replaced/ (2)" in collect({name: b"again"})
+
+
+def test_the_class_remembers_an_assigned_file_but_not_that_anybodys_name_is_one_students(
+    folder, collect
+):
+    files = {"Untitled.ipynb": b"ada's", "dizzy_hw2.ipynb": b"bo's", "old.ipynb": b"a stray"}
+    said = collect(files, roster="id\nada\nbo", status=1)
+    assert "  1  Untitled.ipynb: its name does not say whose it is\n  2  dizzy_hw2.ipynb" in said
+    with pytest.raises(ValueError, match="no student cy"):
+        assign(folder, "1=ada", "2=cy")
+    assert tree(folder) == {}
+    assert "Not matched to a student (1)\n  2  dizzy" in assign(folder, "1=ada", "3=nobody")
+    assign(folder, "2=bo", "--always")
+    said = collect(files)
+    assert "2 unchanged" in said and "Not matched" not in said
+
+    said = collect({"Untitled.ipynb": b"bo's", "dizzy_hw1.ipynb": b"next"}, chapter="01_iou")
+    assert tree(folder, "01_iou") == {"bo": ["dizzy_hw1.ipynb"]}
+    assert "1  Untitled.ipynb" in said
+    assert "1  Untitled.ipynb" not in collect({"Untitled.ipynb": b"another's"}, status=1)
+    assert (folder.path("submitted", CHAPTER, "ada") / "Untitled.ipynb").read_bytes() == b"ada's"
+
+
+def test_an_assigned_canvas_sender_is_known_in_every_chapter(folder, collect):
+    collect(["weili_4024_1_a.ipynb"], roster="id,name\nli1,Li Wei\nli2,Li Wei", status=1)
+    assign(folder, "1=li2")
+    collect(["weili_4024_2_b.ipynb", "weili_4023_3_c.ipynb"], chapter="01_iou")
+    assert tree(folder, "01_iou") == {"li1": ["c.ipynb"], "li2": ["b.ipynb"]}
+
+
+def test_a_word_of_the_assignments_own_can_be_ignored(folder, collect):
+    files = ["Ada_Lovelace_Boxes2.ipynb"]
+    collect(files, roster="id,name\nada,Ada Lovelace", status=1)
+    assert "Not matched" not in collect(files, "--ignore", "boxes")
+    assert list(tree(folder)) == ["ada"]
+
+
+def test_the_rosters_time_reaches_work_that_is_assigned_or_timed_later(folder, collect, tmp_path):
+    roster = "id,submitted\nada,2027-03-16 12:00 UTC\nbo,"
+    collect(["mine.ipynb", "bo.ipynb"], roster=roster)
+    assign(folder, "1=ada")
+    (tmp_path / "times.csv").write_text(f"{roster}2027-03-17 12:00 UTC")
+    assert time_of(folder, "ada") == datetime(2027, 3, 16, 12)
+    detcourse(
+        "class", "collect", CHAPTER, "--roster", tmp_path / "times.csv", "--class", folder.root
+    )
+    assert time_of(folder, "bo") == datetime(2027, 3, 17, 12)
+
+
+@needs_sandbox
+def test_assigning_again_undoes_a_slip(folder, collect):
+    files = {"weili_4024_1_a.ipynb": Work(), "cy.ipynb": unsorted_nms()}
+    collect(files, roster="id,name\nli1,Li Wei\nli2,Li Wei\ncy,Cy Cole")
+    with pytest.raises(ValueError, match="no one name to remember"):
+        assign(folder, "1=li1", "--always")
+    for student in "cy", "li1", "li2":
+        assign(folder, f"1={student}")
+        detcourse("class", "grade", CHAPTER, "--class", folder.root, "--jobs", 1)
+    assert tree(folder) == {"cy": ["cy.ipynb"], "li2": ["a.ipynb"]}
+    found = [(s.status, s.score == FULL, s.lms_user_id) for s in results(folder).values()]
+    assert found == [("graded", False, ""), ("missing", False, ""), ("graded", True, "4024")]
+    assert "2 unchanged" in collect(files)

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -56,7 +58,7 @@ def test_init_needs_no_activated_environment_and_leaves_the_path_as_it_was(
 
 
 def test_a_folder_from_a_newer_version_is_refused(folder):
-    (folder.root / "detcourse.json").write_text(json.dumps({"format": 2, "seed": "s" * 32}))
+    (folder.root / "detcourse.json").write_text(json.dumps({"format": 3, "seed": "s" * 32}))
     with pytest.raises(ValueError, match="newer detcourse"):
         ClassFolder(folder.root)
 
@@ -110,10 +112,50 @@ def test_a_damaged_gradebook_is_named(folder):
         results(folder)
 
 
-def test_a_lost_gradebook_is_not_silently_replaced_by_an_empty_one(folder):
-    (folder.root / "gradebook.db").unlink()
-    with pytest.raises(OSError, match=r"gradebook\.db is gone"):
+@pytest.mark.parametrize("loss", ["deleted", "emptied", "made afresh by formgrader"])
+def test_a_lost_gradebook_is_not_silently_replaced_by_an_empty_one(folder, loss):
+    hand_in(folder, "ada", Work())
+    path = folder.root / "gradebook.db"
+    if loss == "made afresh by formgrader":
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute("delete from assignment")
+    else:
+        path.unlink() if loss == "deleted" else path.write_bytes(b"")
+    for step in "grade", "export":
+        with pytest.raises(OSError, match=r"gradebook\.db is gone or empty"):
+            detcourse("class", step, CHAPTER, "--class", folder.root)
+    detcourse("class", "init", folder.root, "--chapter", CHAPTER)
+    assert list(results(folder)) == ["ada"]
+
+
+def test_lost_extensions_are_not_silently_forgotten(folder):
+    (folder.root / "register.json").unlink()
+    with pytest.raises(OSError, match=r"register\.json is gone"):
         results(folder)
+
+
+@pytest.mark.parametrize(
+    "name", ["gradebook.db", "detcourse.json", "register.json", "source/../source/a/b.csv"]
+)
+def test_no_export_is_written_over_the_class(folder, name):
+    hand_in(folder, "ada", Work())
+    with pytest.raises(ValueError, match="is a part of the class"):
+        detcourse("class", "export", 2, "--class", folder.root, "--out", folder.root / name)
+    assert list(results(folder)) == ["ada"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the permissions are POSIX's")
+def test_a_class_and_its_exports_are_private_until_the_instructor_shares_them(tmp_path):
+    root = tmp_path / "class"
+    root.mkdir()
+    root.chmod(0o755)
+    detcourse("class", "init", root, "--chapter", CHAPTER)
+    hand_in(ClassFolder(root), "ada", Work())
+    detcourse("class", "export", 2, "--class", root, "--out", tmp_path / "marks.csv")
+    assert [path.stat().st_mode & 0o77 for path in (root, tmp_path / "marks.csv")] == [0, 0]
+    root.chmod(0o770)
+    detcourse("class", "init", root, "--chapter", CHAPTER)
+    assert root.stat().st_mode & 0o777 == 0o770
 
 
 @needs_sandbox

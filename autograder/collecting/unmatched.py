@@ -1,0 +1,124 @@
+"""Work that no rule gives to a student waits in unmatched/, until the instructor assigns it."""
+
+import contextlib
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from nbgrader.api import Gradebook, MissingEntry
+
+from autograder.classroom.folder import ClassFolder, digest
+from autograder.classroom.origins import load_origin
+from autograder.classroom.register import Register, Unmatched
+from autograder.collecting.archives import Entry, Refused
+from autograder.collecting.directory import Directory
+from autograder.collecting.enrolment import (
+    class_directory,
+    forget,
+    learn,
+    one_student,
+    platform_key,
+)
+from autograder.collecting.owners import Sender
+from autograder.collecting.storage import Filed, stage, stamp, store, with_timestamps
+from autograder.grading.intake import files_digest, read_timestamp
+
+
+def set_aside(
+    folder: ClassFolder, register: Register, chapter: str, sender: Sender, entries: Sequence[Entry]
+) -> None:
+    unmatched, key = register.chapter(chapter).unmatched, sender_key(sender)
+    number = next((n for n, each in unmatched.items() if each.key == key), len(unmatched) + 1)
+    latest = max((name.time for _, name in sender.files if name.time), default=None)
+    files = [(entry, name) for entry, name in sender.files if name.time == latest]
+    stage(_unmatched_path(folder, chapter, number), with_timestamps(files, entries), latest)
+    unmatched[number] = Unmatched(key=key, label=sender.label, why=sender.why)
+
+
+def assign(
+    folder: ClassFolder, chapter: str, choices: Mapping[int, Sequence[str]], *, always: bool = False
+) -> dict[str, Filed]:
+    """File unmatched work, by its number, under the students chosen. With none, drop it.
+
+    A new choice for a number undoes the earlier one. With `always`, a plain name means that student
+    in every chapter from now on.
+    """
+    master, filed = folder.master(chapter), {}
+    with folder.locked(), folder.gradebook() as gradebook, folder.editing_register() as register:
+        notes, directory = register.chapter(chapter), class_directory(folder, gradebook, register)
+        for number in choices:
+            if (
+                number not in notes.unmatched
+                or not _unmatched_path(folder, chapter, number).exists()
+            ):
+                raise ValueError(f"no unmatched file of {chapter} has the number {number}")
+            if always and not _nickname(directory, notes.unmatched[number]):
+                raise ValueError(f"{notes.unmatched[number].label} has no one name to remember")
+        chosen = {
+            number: [one_student(directory, name, folder.settings.has_roster) for name in names]
+            for number, names in choices.items()
+        }
+        for number, people in chosen.items():
+            item, kept = notes.unmatched[number], _unmatched_path(folder, chapter, number)
+            origin, ids = load_origin(kept), [person.id for person in people]
+            nickname = _nickname(directory, item)
+            earlier = notes.owners.pop(item.key, None) or register.owners.pop(item.key, [])
+            for student in set(earlier) - set(ids):
+                forget(gradebook, register, chapter, origin, student, nickname)
+                _withdraw(folder, gradebook, chapter, student, kept)
+
+            lasting = len(ids) == 1 and origin.platform not in ("plain", "moodle")
+            (register if lasting else notes).owners[item.key] = ids
+            learn(gradebook, register, chapter, origin, people)
+            times = [notes.times[student] for student in ids if student in notes.times]
+            for student in ids:
+                if always:
+                    register.aliases.setdefault(student, []).append(nickname)
+                filed[student] = store(folder, master, student, kept)
+                submitted = folder.path("submitted", chapter, student)
+                if times and filed[student].outcome != "unchanged" and not read_timestamp(kept):
+                    stamp(submitted, min(times))
+            item.waiting = False
+    return filed
+
+
+def _nickname(directory: Directory, item: Unmatched) -> str:
+    names = {directory.without_labels(part) for part in item.label.split("/")} - {""}
+    return names.pop() if len(names) == 1 and item.key.startswith("plain") else ""
+
+
+def _withdraw(
+    folder: ClassFolder, gradebook: Gradebook, chapter: str, student: str, kept: Path
+) -> None:
+    """Take another's work from a student, and give back what it replaced."""
+    submitted = folder.path("submitted", chapter, student)
+    if not submitted.exists() or files_digest(submitted, ()) != files_digest(kept, ()):
+        return
+    shutil.rmtree(submitted)
+    folder.discard_feedback(chapter, [student])
+    shelf = folder.root / "replaced" / student / chapter
+    if earlier := sorted(shelf.glob("*"), key=lambda path: (len(path.name), path.name)):
+        shutil.move(earlier[-1], submitted)
+    else:
+        with contextlib.suppress(MissingEntry):
+            gradebook.remove_submission(chapter, student)
+
+
+def dismiss(folder: ClassFolder, register: Register, chapter: str, number: int) -> None:
+    """For work that a rule has filed after all."""
+    register.chapter(chapter).unmatched[number].waiting = False
+    shutil.rmtree(_unmatched_path(folder, chapter, number), ignore_errors=True)
+
+
+def sender_key(sender: Sender) -> str:
+    """What a decision is remembered by. A plain name may be anybody's, so the content counts."""
+    if sender.origin.platform != "plain":
+        return platform_key(sender.origin)
+    try:
+        return f"plain {digest(sender.files[0][0].read())} {sender.label}"
+    except Refused:
+        return f"plain {sender.label}"
+
+
+def _unmatched_path(folder: ClassFolder, chapter: str, number: int) -> Path:
+    return folder.root / "unmatched" / chapter / str(number)
