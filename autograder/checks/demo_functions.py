@@ -103,7 +103,7 @@ class _Current:
 _TROUBLES = {
     "unfinished": ("unfinished", "is not written yet. This runs on the reference."),
     "endless": ("failed", "has a loop that does not finish. This runs on the reference."),
-    "wrong": ("failed", "is not right yet. This uses it all the same."),
+    "wrong": ("failed", "is not right yet. This tries it all the same."),
 }
 
 
