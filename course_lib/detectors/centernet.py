@@ -115,7 +115,8 @@ def heatmap_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
     Returns:
         A scalar: the sum of -(1 - p)^2 ln(p) over the centres and -(1 - target)^4 p^2 ln(1 - p)
-        over all the rest, divided by the number of centres, or by 1 if there are none.
+        over all the rest, divided by the number of centres, or by 1 if there are none. The gradient
+        must flow through it.
     """
     centre = targets == 1
     wrongness = torch.where(centre, -logits, logits)  # its sigmoid is 1 - p at a centre, else p

@@ -77,8 +77,8 @@ def normalize_by_positives(losses: Tensor, positive: Tensor) -> Tensor:
         positive: (B, A) bool: which anchors have an object.
 
     Returns:
-        A scalar: each image's total loss divided by its number of positives (by 1, if it has
-        none), averaged over the images.
+        A scalar: each image's total loss divided by its number of positives (by 1, if it has none),
+        averaged over the images. The gradient must flow through it.
     """
     return (losses.sum(dim=1) / positive.sum(dim=1).clamp(min=1)).mean()
 

@@ -31,7 +31,8 @@ def attention_weights(queries: Tensor, keys: Tensor, bias: Tensor) -> Tensor:
         bias: (..., N, M), or a shape that broadcasts to it. It may be large, and -inf hides a key.
 
     Returns:
-        (..., N, M). Each row is softmax(q . k / √D + bias), so it sums to 1.
+        (..., N, M). Each row is softmax(q . k / √D + bias), so it sums to 1. DETR trains through
+        it, so it must keep the gradient.
     """
     return (queries / math.sqrt(queries.shape[-1]) @ keys.transpose(-1, -2) + bias).softmax(dim=-1)
 

@@ -107,7 +107,7 @@ def generalized_box_iou_loss(
 
     Returns:
         (...) values from 0 to 2, or their sum or mean. GIoU is the IoU less the share of the
-        smallest enclosing box that neither box covers.
+        smallest enclosing box that neither box covers. The gradient must flow through every term.
     """
     intersection, union, enclosing = paired_areas(boxes1, boxes2)
     giou = intersection / (union + eps) - (enclosing - union) / (enclosing + eps)
@@ -131,7 +131,8 @@ def distance_box_iou_loss(
 
     Returns:
         (...) values from 0 to 2, or their sum or mean. DIoU is the IoU less the squared distance
-        between the centres over the squared diagonal of the smallest enclosing box.
+        between the centres over the squared diagonal of the smallest enclosing box. The gradient
+        must flow through every term.
     """
     intersection, union, _ = paired_areas(boxes1, boxes2)
     a, b = boxes1.to(union.dtype), boxes2.to(union.dtype)  # squares overflow half precision too

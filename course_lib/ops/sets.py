@@ -128,7 +128,7 @@ def set_class_loss(
 
     Returns:
         A scalar: the weighted sum of the whole batch's cross-entropies, divided by the sum of the
-        weights. It stays finite for logits in the hundreds.
+        weights. It stays finite for logits in the hundreds. The gradient must flow through it.
     """
     matched, no_object = matches >= 0, logits.shape[-1] - 1
     labels = torch.where(matched, gt_labels.gather(1, matches.clamp(min=0)), no_object)
@@ -153,8 +153,9 @@ def set_box_losses(
         generalized_box_iou_loss: gives 1 - GIoU for paired (x1, y1, x2, y2) boxes.
 
     Returns:
-        Two scalars, not yet weighted: the L1 distance (summed over a box's four numbers) and
-        1 - GIoU. Each is a mean over the matched queries of the whole batch, and 0 with none.
+        Two scalars, not yet weighted: the L1 distance (summed over a box's four numbers) and 1 -
+        GIoU. Each is a mean over the matched queries of the whole batch, and 0 with none. The
+        gradient must flow through both.
     """
     matched = matches >= 0
     targets = gt_boxes.take_along_dim(matches.clamp(min=0)[..., None], dim=1)  # (B, Q, 4)

@@ -1,15 +1,21 @@
 """What must hold for each exercise, including any that is added later."""
 
+import functools
+
 import pytest
 
 import autograder
 from autograder.checks.comparing import show
+from autograder.checks.exercise import Exercise
 from autograder.checks.judging import assess
 from autograder.checks.pictures import draw_failure
 from autograder.exercises import all_exercises
 from tests.exercises.answers import RIGHT, WRONG
 
 SEEDS = range(8)
+DRAWN = {
+    name: functools.cache(getattr(Exercise, name)) for name in ("visible_cases", "hidden_cases")
+}
 
 
 @pytest.fixture(params=all_exercises().values(), ids=lambda exercise: exercise.id)
@@ -17,6 +23,14 @@ def exercise(request):
     return request.param
 
 
+@pytest.fixture
+def cases_drawn_once(monkeypatch):
+    """Known results are remembered by case, so each known mistake then runs only once."""
+    for name, cached in DRAWN.items():
+        monkeypatch.setattr(Exercise, name, cached)
+
+
+@pytest.mark.usefixtures("cases_drawn_once")
 def test_right_answers_pass_whatever_the_seed(exercise):
     assert RIGHT[exercise.id], "add a right answer that is written unlike the reference"
     for answer in filter(None, [exercise.reference, *RIGHT[exercise.id]]):
@@ -26,6 +40,7 @@ def test_right_answers_pass_whatever_the_seed(exercise):
             assert verdict.status == "passed", (seed, verdict.message)
 
 
+@pytest.mark.usefixtures("cases_drawn_once")
 def test_students_mistakes_are_rejected_and_named(exercise):
     advice = {mistake.name: mistake.advice for mistake in exercise.mistakes}
     assert len({name for name, _ in WRONG[exercise.id]}) >= 2
@@ -36,6 +51,7 @@ def test_students_mistakes_are_rejected_and_named(exercise):
         assert assess(exercise, answer, seed=0).status == "failed", name
 
 
+@pytest.mark.usefixtures("cases_drawn_once")
 def test_each_known_mistake_is_told_from_the_others(exercise):
     assert len({mistake.name for mistake in exercise.mistakes}) == len(exercise.mistakes)
     tried = {name for name, _ in WRONG[exercise.id]}
@@ -47,6 +63,7 @@ def test_each_known_mistake_is_told_from_the_others(exercise):
             assert assess(exercise, mistake.function).mistake == mistake.name
 
 
+@pytest.mark.usefixtures("cases_drawn_once")
 @pytest.mark.parametrize("nonsense", [None, "text", 7.25, [], [[1, 2], [3]], {}], ids=repr)
 def test_nonsense_is_rejected_without_a_crash(exercise, nonsense):
     verdict = assess(exercise, lambda *arguments: nonsense)

@@ -51,14 +51,26 @@ def per_image(losses, positive, divisor=lambda n: max(n, 1)):
     return sum(terms) / len(terms)
 
 
+def soft_by_cases(x, y):
+    return torch.where(y > 0.5, F.softplus(-x), F.softplus(x))
+
+
 RIGHT = {
     "one_hot_targets": [hot_by_loops, hot_by_one_hot],
-    "stable_cross_entropy": [by_log_sum_exp, lambda x, y: F.softplus(x) - x * y],
+    "stable_cross_entropy": [
+        by_log_sum_exp,
+        lambda x, y: F.softplus(x) - x * y,
+        lambda x, y: x.double().exp().log1p() - x * y,
+    ],
     "focal_loss": [focal, lambda x, y, *rest: focal(x.double(), y.double(), *rest)],
     "normalize_by_positives": [per_image],
-    "prior_bias": [lambda p: -np.log(1 / p - 1), lambda p: torch.logit(torch.tensor(p))],
+    "prior_bias": [
+        lambda p: -np.log(1 / p - 1),
+        lambda p: torch.logit(torch.tensor(p)),
+        lambda p: math.log(p + 1e-6) - math.log(1 - p + 1e-6),
+    ],
     "smooth_labels": [lambda t, e, k: torch.where(t == 1, 1 - e + e / k, e / k)],
-    "break_focal": [lambda: (-12, 1), lambda: (torch.tensor(50.0), 0.0)],
+    "break_focal": [lambda: (-12, 1), lambda: (torch.tensor(50.0), 0.0), lambda: (-100, True)],
 }
 
 WRONG = {
@@ -67,6 +79,14 @@ WRONG = {
         ("-1 indexes the last object", partial(hot_by_loops, counts=lambda m: True)),
         ("takes an ignored anchor for a positive", partial(hot_by_loops, counts=lambda m: m != -1)),
         ("takes object 0 for background", partial(hot_by_loops, counts=lambda m: m > 0)),
+        (
+            "does not make num_classes columns",
+            lambda labels, matches, classes: hot_by_one_hot(labels, matches, -1),
+        ),
+        (
+            "does not make num_classes columns",
+            lambda labels, matches, classes: hot_by_loops(labels, matches, int(labels.max()) + 1),
+        ),
     ],
     "stable_cross_entropy": [
         ("takes an unstable log", naive),
@@ -80,6 +100,16 @@ WRONG = {
         ("has no term for negatives", lambda x, y: y * F.softplus(-x)),
         ("averages the losses", F.binary_cross_entropy_with_logits),
         ("is cut off from the gradient", lambda x, y: by_log_sum_exp(x, y).tolist()),
+        (
+            "guards the log with an epsilon or a clamp",
+            lambda x, y: by_log_sum_exp(x.clamp(-88, 88), y),
+        ),
+        ("assumes targets of 0 or 1", soft_by_cases),
+        (
+            "takes logits for probabilities",
+            lambda x, y: -(y * torch.log(x) + (1 - y) * torch.log(1 - x)),
+        ),
+        ("loses part of the gradient", lambda x, y: F.softplus(x) - x.detach() * y),
     ],
     "focal_loss": [
         ("uses the same alpha for both classes", partial(focal, weights=lambda a: (a, a))),
@@ -88,12 +118,22 @@ WRONG = {
         ("turns down the hard examples", partial(focal, of=lambda p, y: p + y - 2 * p * y)),
         ("applies the sigmoid twice", partial(focal, entropy=lambda x, y: naive(x.sigmoid(), y))),
         ("takes an unstable log", partial(focal, entropy=naive)),
-        ("takes every target below 1 for a negative", focal_by_cases),
+        ("assumes targets of 0 or 1", focal_by_cases),
         (
             "detaches the modulating factor",
             partial(focal, of=lambda p, y: torch.lerp(1 - p, p, y).data),
         ),
         ("averages the losses", lambda *given: torch.mean(focal(*given))),
+        (
+            "guards the log with an epsilon or a clamp",
+            partial(focal, entropy=partial(naive, eps=1e-8)),
+        ),
+        (
+            "loses part of the gradient",
+            partial(focal, entropy=lambda x, y: by_log_sum_exp(x, y).detach()),
+        ),
+        ("always weights by 0.25", partial(focal, weights=lambda a: (0.75, 0.25))),
+        ("rounds gamma down", lambda x, y, alpha, gamma: focal(x, y, alpha, int(gamma))),
     ],
     "normalize_by_positives": [
         ("averages over all anchors", lambda x, p: x.sum() / x.numel()),
@@ -101,11 +141,16 @@ WRONG = {
         ("adds 1 to the positives", partial(per_image, divisor=lambda n: n + 1)),
         ("divides by no positives", partial(per_image, divisor=float)),
         ("is cut off from the gradient", lambda x, p: per_image(x, p).item()),
+        ("divides an empty image by an epsilon", partial(per_image, divisor=lambda n: n + 1e-6)),
     ],
     "prior_bias": [
         ("has the wrong sign", lambda p: math.log((1 - p) / p)),
         ("takes the log of the prior", np.log),
         ("uses logarithms to base 10", lambda p: -math.log10((1 - p) / p)),
+        (
+            "guards the prior with an epsilon or a clamp",
+            lambda p: torch.logit(torch.tensor(p), eps=1e-3),
+        ),
     ],
     "smooth_labels": [
         (
@@ -114,6 +159,7 @@ WRONG = {
         ),
         ("takes the last axis for the outcomes", lambda t, e, k: t - e * t + e / t.size(-1)),
         ("adds a share without taking it", lambda t, e, k: t + e / k),
+        ("always smooths by 0.1", lambda t, e, k: 0.9 * t + 0.1 / k),
     ],
     "break_focal": [
         ("offers input outside the contract", lambda: (3.0, 0.5)),

@@ -101,6 +101,41 @@ def row(*lefts):
     return [[x, 0, x + 10, 5] for x in lefts]
 
 
+def clipping(function):
+    return lambda a, b, *rest: function(a.clamp(min=0), b.clamp(min=0), *rest)
+
+
+def with_fixed_corner(function):
+    return lambda a, *rest: function(torch.cat([a[..., :2].detach(), a[..., 2:]], -1), *rest)
+
+
+def by_rows(loss):
+    def reduced(a, b, reduction="none", eps=1e-7):
+        if reduction == "mean":
+            return loss(a, b, "sum", eps) / len(a)
+        return loss(a, b, reduction, eps)
+
+    return reduced
+
+
+def diou_by_roots(a, b, reduction="none", eps=1e-7):
+    distance = (centre(a) - centre(b)).square().sum(-1).sqrt()
+    sides = torch.max(a, b)[..., 2:] - torch.min(a, b)[..., :2]
+    return giou(a, b, reduction, eps, lambda *_: distance**2 / ((sides**2).sum(-1) + eps))
+
+
+def ciou_with_bare_alpha(a, b, reduction="none", eps=1e-7):
+    return ciou(a, b, reduction, eps if eps > 1e-7 else 0)
+
+
+def ciou_on_coarse_diou(a, b, reduction="none", eps=1e-7):
+    return reduce_loss(ciou(a, b, eps=eps) - diou(a, b) + diou(a, b, eps=1e-3), reduction)
+
+
+def matrix_ascending(boxes, scores, *rest):
+    return -torch.as_tensor(matrix(boxes, -scores, *rest))
+
+
 RIGHT = {
     "paired_areas": [areas, lambda a, b: list(areas(a, b))],
     "generalized_box_iou_loss": [giou, giou_by_clamping, tv.generalized_box_iou_loss],
@@ -108,8 +143,11 @@ RIGHT = {
     "complete_box_iou_loss": [ciou, with_eps(ciou, lambda eps: 1e-9), tv.complete_box_iou_loss],
     "decay_factors": [decay],
     "soft_nms": [soft],
-    "matrix_nms": [matrix],
-    "break_soft_nms": [lambda: (torch.tensor(row(3, 0, 0, 1)), np.array([0.5, 1, 0.9, 0.8]))],
+    "matrix_nms": [matrix, partial(matrix, eps=1e-7)],
+    "break_soft_nms": [
+        lambda: (torch.tensor(row(3, 0, 0, 1)), np.array([0.5, 1, 0.9, 0.8])),
+        lambda: (np.array(row(0, 1, 1, 4)) / 1000 - 1, [1, 1, 1, 1]),
+    ],
 }
 
 WRONG = {
@@ -121,6 +159,13 @@ WRONG = {
         (
             "is cut off from the gradient",
             lambda a, b: tuple(torch.tensor(x.tolist()) for x in areas(a, b)),
+        ),
+        ("clips the boxes at 0", clipping(areas)),
+        ("loses part of the gradient", with_fixed_corner(areas)),
+        ("keeps the overlap from being 0", partial(areas, floor=1e-3)),
+        (
+            "keeps the areas from being small",
+            lambda a, b: (areas(a, b)[0], *(area.clamp(min=1) for area in areas(a, b)[1:])),
         ),
     ],
     "generalized_box_iou_loss": [
@@ -134,6 +179,11 @@ WRONG = {
         ("subtracts eps", with_eps(giou, lambda eps: -eps)),
         ("ignores the reduction", lambda a, b, *rest: giou(a, b)),
         ("is cut off from the gradient", lambda *given: giou(*given).tolist()),
+        ("is too coarse for small boxes", with_eps(giou, lambda eps: max(eps, 1e-3))),
+        ("clips the boxes at 0", clipping(giou)),
+        ("takes the mean over one axis", by_rows(giou)),
+        ("loses part of the gradient", with_fixed_corner(giou)),
+        ("ignores eps", with_eps(giou, lambda eps: 1e-7)),
     ],
     "distance_box_iou_loss": [
         ("penalty has the wrong sign", partial(diou, scale=lambda w, h: -w * w - h * h)),
@@ -141,6 +191,12 @@ WRONG = {
         ("divides by the enclosing area", partial(diou, scale=torch.mul)),
         ("measures between corners", partial(diou, point=lambda x: x[..., :2])),
         ("does not halve the centres", partial(diou, point=lambda x: x[..., :2] + x[..., 2:])),
+        ("is too coarse for small boxes", with_eps(diou, lambda eps: max(eps, 1e-3))),
+        ("clips the boxes at 0", clipping(diou)),
+        ("takes the mean over one axis", by_rows(diou)),
+        ("loses part of the gradient", with_fixed_corner(diou)),
+        ("ignores eps", with_eps(diou, lambda eps: 1e-7)),
+        ("takes a root at 0", diou_by_roots),
     ],
     "complete_box_iou_loss": [
         ("lets the gradient flow through alpha", partial(ciou, weight=torch.clone)),
@@ -148,25 +204,45 @@ WRONG = {
         ("leaves out alpha", partial(ciou, weight=torch.ones_like)),
         ("compares ratios and not angles", partial(ciou, angle=torch.clone)),
         ("divides by zero", with_eps(ciou, lambda eps: 0)),
+        (
+            "is too coarse for small boxes",
+            ciou_on_coarse_diou,
+        ),
+        ("clips the boxes at 0", clipping(tv.complete_box_iou_loss)),
+        ("takes the mean over one axis", by_rows(tv.complete_box_iou_loss)),
+        ("loses part of the gradient", with_fixed_corner(tv.complete_box_iou_loss)),
+        ("divides 0 by 0 for identical boxes", ciou_with_bare_alpha),
     ],
     "decay_factors": [
         ("uses >= at the threshold", partial(decay, gate=np.greater_equal)),
         ("linear decay has no threshold", partial(decay, gate=lambda iou, limit: 1)),
         ("does not square the IoU", partial(decay, power=1)),
         ("divides by 2 sigma squared", lambda iou, m, t, sigma: decay(iou, m, t, 2 * sigma**2)),
+        ("compares with a tolerance", partial(decay, gate=lambda iou, limit: iou > limit + 1e-3)),
+        ("always uses a sigma of 0.5", lambda iou, m, t, sigma: decay(iou, m, t, 0.5)),
     ],
     "soft_nms": [
         ("does not rank again after a decay", partial(soft, again=False)),
         ("returns the first scores", partial(soft, old=True)),
         ("returns positions in the sorted list", soft_after_sorting),
         ("never drops a box", lambda *a, **limits: soft(*a, **limits | {"score_threshold": -1})),
+        (
+            "takes 1 for the highest score",
+            lambda b, s, m, **limits: soft(b, s.clamp(0, 1), m, **limits),
+        ),
+        (
+            "always drops at 0.001",
+            lambda *a, **limits: soft(*a, **limits | {"score_threshold": 0.001}),
+        ),
     ],
     "matrix_nms": [
         ("lets a copy suppress at full strength", partial(matrix, view=None)),
-        ("divides by the victim's own factor", partial(matrix, view=(1, -1))),
         ("leaves the scores in ranked order", partial(matrix, unsort=False)),
         ("uses an unstable sort", matrix_unstably),
         ("divides by zero", partial(matrix, eps=0)),
+        ("takes 1 for the highest score", lambda *given: np.clip(matrix(*given), 0, 1)),
+        ("ranks the worst box first", matrix_ascending),
+        ("cancels every decay", partial(matrix, view=(-1,))),
     ],
     "break_soft_nms": [
         ("offers a box that is not valid", lambda: ([[4, 2, 0, 0]], [0.5])),
@@ -176,5 +252,6 @@ WRONG = {
             "tries a change of order that costs nothing",
             lambda: (row(0, 1, 4, 40), [0.9, 0.8, 0.7, 0.45]),
         ),
+        ("offers scores outside the contract", lambda: (row(0, 1, 1, 4), [9, 8, 7, 6])),
     ],
 }

@@ -65,16 +65,37 @@ def decode(cells, offsets, sizes, stride):
     return np.concatenate([centre - half, centre + half], axis=-1)
 
 
+def smallest(candidates, areas, never=torch.inf, axis=-2):
+    index = torch.where(candidates, areas.unsqueeze(-1), never).argmin(axis)
+    return index.masked_fill(~candidates.any(axis), -1)
+
+
+def central_with_eps(d, eps):
+    least, most = torch.min(d[..., :2], d[..., 2:]), torch.max(d[..., :2], d[..., 2:])
+    return (least / (most + eps)).prod(-1).sqrt()
+
+
+def pooled(maps, *window, tolerance=0.0):
+    return maps * (F.max_pool2d(maps, *window) - maps <= tolerance)
+
+
 RIGHT = {
     "box_distances": [distances],
-    "candidate_points": [candidates],
-    "match_smallest": [painted],
-    "centerness": [central],
+    "candidate_points": [candidates, partial(candidates, inside=lambda d: (d > 1e-6).all(-1))],
+    "match_smallest": [
+        painted,
+        partial(smallest, never=torch.finfo(torch.float32).max),
+        lambda c, areas: smallest(c, areas, 2 * areas.max() + 1),
+    ],
+    "centerness": [central, partial(central_with_eps, eps=1e-6)],
     "draw_heatmaps": [bumps],
     "heatmap_loss": [focal],
-    "find_peaks": [peaks],
+    "find_peaks": [peaks, lambda maps: pooled(maps.double(), 3, 1, 1).tolist()],
     "decode_centres": [decode],
-    "break_peaks": [lambda: torch.tensor([[0, 0.4, 0], [0, 0, 0], [0, 0, 0], [0, 0, 1]])],
+    "break_peaks": [
+        lambda: torch.tensor([[0, 0.4, 0], [0, 0, 0], [0, 0, 0], [0, 0, 1]]),
+        lambda: [[0.5], [0], [0.5 + 1e-10]],
+    ],
 }
 
 WRONG = {
@@ -82,6 +103,8 @@ WRONG = {
         ("puts the sides in the wrong order", partial(distances, order="lrtb")),
         ("measures in strides", lambda points, boxes: distances(points / 8, boxes / 8)),
         ("takes absolute distances", lambda p, boxes: (boxes - torch.cat([p, p], -1)).abs()),
+        ("clips the coordinates", lambda points, boxes: distances(points, boxes.clamp(min=0))),
+        ("drops the fractions", lambda points, boxes: distances(points, boxes).long()),
     ],
     "candidate_points": [
         ("accepts points outside the box", partial(candidates, inside=lambda d: True)),
@@ -91,21 +114,37 @@ WRONG = {
         ("leaves out the ends of the range", partial(candidates, above=torch.gt, below=torch.lt)),
         ("leaves out the lower end of the range", partial(candidates, above=torch.gt)),
         ("leaves out the upper end of the range", partial(candidates, below=torch.lt)),
+        ("compares with a tolerance", partial(candidates, inside=lambda d: (d > 0.01).all(-1))),
+        ("multiplies the distances", partial(candidates, inside=lambda d: d.prod(-1) > 0)),
     ],
     "match_smallest": [
         ("chooses the first box", partial(painted, order=lambda a: torch.arange(len(a)))),
         ("chooses the largest box", partial(painted, order=lambda a: (-a).argsort(stable=True))),
         ("gives background points to box 0", partial(painted, empty=0)),
+        ("lets a large number stand for infinity", partial(smallest, never=1e8)),
+        ("takes the areas for whole numbers", lambda c, areas: smallest(c, areas.long())),
+        (
+            "gives a tie to the later box",
+            partial(painted, order=lambda a: (-a).argsort(stable=True).flip(0)),
+        ),
+        ("counts the axes from the front", partial(smallest, axis=0)),
     ],
     "centerness": [
         ("leaves out the square root", partial(central, power=1)),
         ("pairs the wrong sides", partial(central, near=(0, 2), far=(1, 3))),
+        ("is too coarse for small distances", lambda d: central(d.clamp(min=1))),
+        ("is slightly off everywhere", partial(central_with_eps, eps=0.1)),
     ],
     "draw_heatmaps": [
         ("adds the Gaussians", partial(bumps, merge=np.add)),
         ("overwrites the earlier Gaussian", partial(bumps, merge=lambda old, new: new)),
         ("draws unused slots", partial(bumps, skip=False)),
         ("reads a cell as (row, column)", lambda cells, *rest: bumps(cells[..., [1, 0]], *rest)),
+        (
+            "cuts off the bumps' tails",
+            partial(bumps, merge=lambda old, new: np.maximum(old, new * (new > 0.011))),
+        ),
+        ("limits sigma", lambda cells, sigmas, *rest: bumps(cells, sigmas.clamp(min=0.5), *rest)),
     ],
     "heatmap_loss": [
         ("charges near misses in full", partial(focal, beta=0)),
@@ -121,6 +160,12 @@ WRONG = {
             partial(focal, log=lambda x: x.sigmoid().clamp(1e-4, 1 - 1e-4).log()),
         ),
         ("is cut off from the gradient", lambda logits, targets: focal(logits, targets).item()),
+        (
+            "divides by an epsilon when there are no centres",
+            partial(focal, count=lambda centre: centre.sum() + 1e-8),
+        ),
+        ("finds centres with a tolerance", lambda x, y: focal(x, y.masked_fill(y > 0.99, 1))),
+        ("loses part of the gradient", partial(focal, log=lambda x: F.logsigmoid(x).detach())),
     ],
     "find_peaks": [
         ("skips peak finding", lambda maps: F.max_pool2d(maps, 1)),
@@ -133,14 +178,32 @@ WRONG = {
             partial(peaks, window=((1, 1, 1), (1, 0, 1), (1, 1, 1)), test=np.greater),
         ),
         ("returns a mask", lambda maps: maps == F.max_pool2d(maps, 3, 1, 1)),
+        ("compares with a tolerance", lambda maps: pooled(maps, 3, 1, 1, tolerance=0.01)),
+        (
+            "compares with a tolerance",
+            lambda maps: maps * torch.isclose(maps, F.max_pool2d(maps, 3, 1, 1)),
+        ),
+        ("drops faint peaks", lambda maps: peaks(maps * (maps > 0.1))),
+        (
+            "pools with the default stride",
+            lambda maps: maps * (maps == F.max_pool2d(maps, kernel_size=3, padding=1)),
+        ),
+        (
+            "pools with the default stride and no padding",
+            lambda maps: maps * (maps == F.max_pool2d(maps, 3)),
+        ),
     ],
     "decode_centres": [
         ("drops the offset", lambda c, o, sizes, s: decode(c, torch.zeros_like(o), sizes, s)),
         ("adds half a cell", lambda cells, *rest: decode(cells + 0.5, *rest)),
         ("stays in cells", lambda c, o, sizes, stride: decode(c, o, sizes, 1)),
+        ("drops the fractions", lambda *given: decode(*given).astype(int)),
+        ("clamps the result at 0", lambda *given: decode(*given).clip(0)),
+        ("clamps the offsets", lambda c, o, *rest: decode(c, o.clamp(0, 1), *rest)),
     ],
     "break_peaks": [
         ("tries peaks away from the border", lambda: [[0, 0, 0], [0, 0.9, 0], [0, 0, 0]]),
         ("tries a border peak with nothing higher opposite", lambda: [[0.9, 0.2, 0.1]]),
+        ("offers input outside the contract", lambda: [[3, 0, 5]]),
     ],
 }

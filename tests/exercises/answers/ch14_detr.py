@@ -29,10 +29,13 @@ def cost_by_loops(
     return cost
 
 
-def cost_by_products(probs, boxes, labels, truth, weights):
+L1 = partial(torch.cdist, p=1)
+
+
+def cost_by_products(probs, boxes, labels, truth, weights, distance=L1):
     p = F.one_hot(labels, probs.shape[-1]).float() @ probs.mT
     giou = generalized_box_iou(cxcywh_to_xyxy(truth), cxcywh_to_xyxy(boxes))
-    return weights[1] * torch.cdist(truth, boxes, p=1) - weights[0] * p - weights[2] * giou
+    return weights[1] * distance(truth, boxes) - weights[0] * p - weights[2] * giou
 
 
 def new_zero(slack, rows, columns, add=True, everywhere=False):
@@ -115,15 +118,43 @@ def decode(logits, boxes, size, probs=lambda row: row.softmax(0)[:-1]):
     return corners, [max(row) for row in shares], [row.index(max(row)) for row in shares]
 
 
+def attend_by_exp(q, k, bias):
+    scores = (q @ k.mT / q.size(-1) ** 0.5 + bias).double().exp()
+    return scores / scores.sum(-1, keepdim=True)
+
+
+def clipped(boxes):
+    return cxcywh_to_xyxy(boxes).clamp(0, 1)
+
+
+def new_zero_by_masking(slack, rows, columns, never=math.inf, down=(-1, 1)):
+    least = slack.masked_fill(~rows[:, None] | columns, never).min()
+    return slack - least * rows.view(down) + least * columns
+
+
+def class_loss_with_classes_last(logits, labels, matches, weight):
+    classes = logits.shape[-1]
+    targets = labels.gather(1, matches.clamp(min=0)).masked_fill(matches < 0, classes - 1)
+    return F.cross_entropy(logits, targets, torch.tensor([1.0] * (classes - 1) + [weight]))
+
+
+def decode_the_confident(logits, boxes, size):
+    sure = logits.softmax(1)[:, :-1].amax(1) > 0.05
+    return decode(logits[sure], boxes[sure], size)
+
+
 RIGHT = {
     "attention_weights": [attend],
     "matching_cost": [cost_by_loops, cost_by_products],
-    "make_new_zero": [new_zero],
+    "make_new_zero": [new_zero, new_zero_by_masking],
     "hungarian_match": [match_by_trying_all],
     "set_class_loss": [class_loss, class_loss_by_loops],
     "set_box_losses": [box_losses, lambda *given: list(box_losses(*given))],
     "decode_queries": [decode],
-    "break_matching": [lambda: [[1, 0, 9], [9, 1, 0], [0, 9, 1]]],
+    "break_matching": [
+        lambda: [[1, 0, 9], [9, 1, 0], [0, 9, 1]],
+        lambda: 1e-12 * np.array([[1, 0, 9], [9, 1, 0], [0, 9, 1]]),
+    ],
 }
 
 WRONG = {
@@ -132,6 +163,14 @@ WRONG = {
         ("divides by D", partial(attend, scale=float)),
         ("takes the softmax over the queries", partial(attend, dim=-2)),
         ("ignores the bias", lambda q, k, bias: attend(q, k, 0)),
+        (
+            "fails with axes in front",
+            lambda q, k, bias: (q @ k.T / q.size(-1) ** 0.5 + bias).softmax(-1),
+        ),
+        ("counts the axes from the front", partial(attend, dim=1)),
+        ("takes an unstable softmax", attend_by_exp),
+        ("limits the bias", lambda q, k, bias: attend(q, k, bias.nan_to_num(neginf=-1e9))),
+        ("is cut off from the gradient", lambda *given: attend(*given).tolist()),
     ],
     "matching_cost": [
         ("has the wrong sign on the class", partial(cost_by_loops, term=float)),
@@ -139,10 +178,15 @@ WRONG = {
         ("passes centre-size boxes to GIoU", partial(cost_by_loops, convert=as_given)),
         ("uses the log-probability", partial(cost_by_loops, term=lambda p: -p.log())),
         ("gives each query a row", lambda *given: cost_by_products(*given).transpose(-1, -2)),
+        ("takes the Euclidean distance", partial(cost_by_products, distance=torch.cdist)),
+        ("clips the boxes", partial(cost_by_loops, convert=clipped)),
     ],
     "make_new_zero": [
         ("does not add to the columns", partial(new_zero, add=False)),
         ("searches every row", partial(new_zero, everywhere=True)),
+        ("lets a large number stand for infinity", partial(new_zero_by_masking, never=1e9)),
+        ("rounds small numbers away", lambda *given: new_zero(*given).round(2)),
+        ("lines the rows up with the columns", partial(new_zero_by_masking, down=(-1,))),
     ],
     "hungarian_match": [
         ("matches greedily", match_by_sorting),
@@ -153,6 +197,12 @@ WRONG = {
         ("writes each column at its row", match_the_other_way),
         ("maximises the cost", partial(match_by_trying_all, best=max)),
         ("gives spare queries object 0", partial(match_by_trying_all, spare=0)),
+        (
+            "lets a large number stand for infinity",
+            lambda cost: match_by_trying_all(cost.clamp(max=1e6)),
+        ),
+        ("rounds small numbers away", lambda cost: match_by_trying_all(cost.long())),
+        ("assumes costs of 0 or more", lambda cost: match_by_trying_all(cost.abs())),
     ],
     "set_class_loss": [
         ("drops the no-object loss", lambda x, y, m, w: class_loss_by_loops(x, y, m, 0)),
@@ -161,17 +211,42 @@ WRONG = {
         ("takes class 0 for no object", partial(class_loss_by_loops, nothing=0)),
         ("loses the permutation", partial(class_loss, in_order=True)),
         ("is not finite", partial(class_loss_by_loops, log=lambda x, d: x.softmax(d).log())),
+        ("gives cross_entropy the classes last", class_loss_with_classes_last),
+        ("always takes class 2 for no object", partial(class_loss_by_loops, nothing=2)),
+        (
+            "guards the log with an epsilon or a clamp",
+            partial(class_loss_by_loops, log=lambda x, d: (x.softmax(d) + 1e-9).log()),
+        ),
+        ("mishandles an empty image", lambda x, y, m, w: class_loss(x, y, m, w) * (m >= 0).any()),
+        (
+            "loses part of the gradient",
+            partial(class_loss_by_loops, log=lambda x, d: x - x.logsumexp(d).item()),
+        ),
     ],
     "set_box_losses": [
         ("passes centre-size boxes to GIoU", partial(box_losses, convert=as_given)),
         ("averages L1 over the four numbers", partial(box_losses, reduction="mean")),
         ("loses the permutation", box_losses_in_order),
         ("divides by no matches", partial(box_losses, least=0)),
+        ("clips the boxes", partial(box_losses, convert=clipped)),
+        (
+            "loses part of the gradient",
+            partial(box_losses, convert=lambda boxes: cxcywh_to_xyxy(boxes.detach())),
+        ),
     ],
     "decode_queries": [
         ("takes the softmax without no object", partial(decode, probs=lambda z: z[:-1].softmax(0))),
         ("reports no object as a class", partial(decode, probs=lambda z: z.softmax(0))),
         ("swaps height and width", lambda logits, boxes, size: decode(logits, boxes, size[::-1])),
+        (
+            "clips the boxes",
+            lambda *given: (np.clip(decode(*given)[0], 0, None), *decode(*given)[1:]),
+        ),
+        (
+            "takes an unstable softmax",
+            partial(decode, probs=lambda z: z.exp()[:-1] / z.exp().sum()),
+        ),
+        ("leaves out some queries", decode_the_confident),
     ],
     "break_matching": [
         ("tries a matrix that one swap covers", lambda: [[1, 2], [2, 100]]),

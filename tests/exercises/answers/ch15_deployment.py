@@ -1,3 +1,4 @@
+import itertools
 import math
 from functools import partial
 
@@ -96,6 +97,26 @@ def clamp_then_round(x, scale, zero, bits):
 
 COPIES = [[2, 2, 12, 8], [2, 2, 12, 8]]
 
+
+def warms_up_by_turns(run, inputs, warmup, wait, clock):
+    for number in range(warmup):
+        run(inputs[number % len(inputs)])
+    return stopwatch(run, inputs, 0, wait, clock)
+
+
+def ticking():
+    """A clock that is not the device's."""
+    return partial(next, (tick**2 * 1e-7 for tick in itertools.count()))
+
+
+def frontier_above_0(latencies, aps):
+    return torch.tensor(frontier(latencies, aps), dtype=torch.bool) & (aps > 0)
+
+
+def grid_with_tolerance(low, high, bits):
+    return (1, 0) if max(high, 0) - min(low, 0) < 1e-6 else grid(low, high, bits)
+
+
 RIGHT = {
     "time_calls": [stopwatch, partial(stopwatch, before=False)],
     "pareto_frontier": [frontier],
@@ -103,10 +124,15 @@ RIGHT = {
     "sweep_masks": [sweep_by_asking, sweep],
     "fold_batch_norm": [fold],
     "scale_and_zero_point": [grid],
-    "fake_quantize": [rounding, clamp_then_round],
+    "fake_quantize": [
+        rounding,
+        clamp_then_round,
+        lambda x, scale, *rest: rounding(x, scale + 1e-8, *rest),
+    ],
     "break_class_shift": [
         lambda: ([[-40, -40, 0, 0], [-40, -40, 0, 0]], [0.9, 0.8], [0, 1]),
         lambda: ([[0, 0, 9, 9], [-10, -10, -1, -1]], [0.3, 0.8], [0, 1]),
+        lambda: ([[0, 0, 10, 10], [-11, -11, -1, -1]], [5, 5], [98, 99]),
     ],
 }
 
@@ -117,6 +143,13 @@ WRONG = {
         ("skips the warm-up", lambda run, inputs, n, *rest: stopwatch(run, inputs, 0, *rest)),
         ("answers in seconds", partial(stopwatch, unit=1)),
         ("never restarts the clock", lambda *given: stopwatch(*given).cumsum()),
+        ("reads a clock of its own", lambda *given: stopwatch(*given[:-1], ticking())),
+        (
+            "warms up more than asked",
+            lambda run, inputs, n, *rest: stopwatch(run, inputs, max(1, n), *rest),
+        ),
+        ("warms up on other inputs", warms_up_by_turns),
+        ("rounds the times", lambda *given: stopwatch(*given).round(2)),
     ],
     "pareto_frontier": [
         (
@@ -132,6 +165,11 @@ WRONG = {
             partial(frontier, beats=lambda a, b: a is not b and a[0] <= b[0] and a[1] >= b[1]),
         ),
         ("prefers high latency", lambda latencies, aps: frontier(-latencies, aps)),
+        (
+            "compares with a tolerance",
+            lambda latencies, aps: frontier(latencies, aps.round(decimals=3)),
+        ),
+        ("assumes a range of figures", frontier_above_0),
     ],
     "suppression_masks": [
         ("sets a box's own bit", partial(masks_by_loops, columns=range)),
@@ -141,6 +179,8 @@ WRONG = {
             partial(masks_by_loops, bit=lambda j, n: 2 ** (n - j - 1)),
         ),
         ("suppresses at the threshold", lambda boxes, t: masks_by_loops(boxes, t - 1e-6)),
+        ("has too few bits", partial(masks_by_loops, bit=lambda j, n: 1 << j % 32)),
+        ("compares with a tolerance", lambda boxes, t: masks_by_loops(boxes, t + 1e-3)),
     ],
     "sweep_masks": [
         (
@@ -150,18 +190,23 @@ WRONG = {
         ("adds the masks", partial(sweep, merge=int.__add__)),
         ("remembers only the latest mask", partial(sweep, merge=lambda old, new: new)),
         ("tests with i and not with bit i", partial(sweep, test=int.__and__)),
+        ("has too few bits", partial(sweep, merge=lambda old, new: (old | new) & 0xFFFFFFFF)),
+        ("removes no box", partial(sweep, test=lambda bits, i: bits & (1 << i) == 1)),
     ],
     "fold_batch_norm": [
         ("divides by the variance", partial(fold, spread=lambda v, e: v + e)),
         ("adds eps after the root", partial(fold, spread=lambda v, e: v**0.5 + e)),
         ("scales along the kernel's columns", fold_by_broadcasting),
         ("forgets the mean", lambda w, g, b, m, v, e: fold(w, g, b, 0 * m, v, e)),
+        ("always uses an eps of 1e-5", partial(fold, spread=lambda v, e: (v + 1e-5) ** 0.5)),
     ],
     "scale_and_zero_point": [
         ("counts the codes and not the gaps", partial(grid, extra=1)),
         ("does not widen the range to 0", partial(grid, widen=False)),
         ("rounds the zero point down", partial(grid, whole=math.floor)),
         ("leaves the zero point unrounded", partial(grid, whole=float)),
+        ("takes a narrow range for an empty one", grid_with_tolerance),
+        ("assumes at most eight bits", partial(grid, whole=lambda place: min(255, round(place)))),
     ],
     "fake_quantize": [
         ("loses the gradient in the rounding", partial(rounding, whole=torch.round)),
@@ -171,6 +216,11 @@ WRONG = {
         ),
         ("allows one code too many", partial(rounding, extra=1)),
         ("does not clamp", lambda x, s, z, bits: RoundStraightThrough.apply(x / s) * s),
+        (
+            "guards the scale with an epsilon or a clamp",
+            lambda x, scale, *rest: rounding(x, torch.as_tensor(scale).clamp(min=0.01), *rest),
+        ),
+        ("always clamps at 255", lambda x, scale, zero, bits: rounding(x, scale, zero, 8)),
     ],
     "break_class_shift": [
         ("offers a box that is not valid", lambda: ([[5, 5, 1, 1]], [0.9], [0])),

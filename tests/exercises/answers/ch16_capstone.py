@@ -98,9 +98,26 @@ def named_after_own(iou, pred_labels, gt_labels, low, high):
     return kinds, objects
 
 
+def hold_then_test(groups, count):
+    return hold(groups, count, enough=lambda held, size, count: 0 < held >= count)
+
+
+def interval_by_index(first, second, coverage):
+    gains, tail = sorted((second - first).tolist()), (1 - coverage) / 2
+    return gains[int(tail * len(gains))], gains[int((1 - tail) * len(gains))]
+
+
+def named_from_the_end(iou, pred_labels, gt_labels, low, high):
+    kinds, objects = named(iou.flip(1), pred_labels, gt_labels.flip(0), low, high)
+    return kinds, [about if about < 0 else len(gt_labels) - 1 - about for about in objects]
+
+
 RIGHT = {
     "hold_out_groups": [hold, lambda g, count: (g[None] < g[:, None]).sum(1) < count],
-    "boxes_as_seen": [scaled],
+    "boxes_as_seen": [
+        scaled,
+        lambda b, sizes, side: b.double().numpy() * side / sizes.numpy().max(1)[:, None],
+    ],
     "paired_interval": [interval],
     "name_errors": [named],
     "find_missed": [missed],
@@ -116,28 +133,53 @@ WRONG = {
         ("takes groups as they appear", partial(hold, arrange=list)),
         ("stops short of the count", partial(hold, enough=lambda n, size, c: n + size > c)),
         ("goes on when the count is met", partial(hold, enough=lambda n, size, c: n > c)),
+        ("holds a group when none is asked for", hold_then_test),
+        (
+            "does not hold every image when too many are asked for",
+            partial(hold, arrange=lambda ids: sorted(ids)[:-1]),
+        ),
+        ("assumes positive ids", partial(hold, arrange=lambda ids: range(max(ids) + 1))),
     ],
     "boxes_as_seen": [
         ("resizes the shorter side", partial(scaled, side=min)),
         ("always resizes the width", partial(scaled, side=lambda height, width: width)),
         ("uses one factor for all images", lambda b, sizes, side: b * side / sizes.max()),
+        ("clips the boxes", lambda b, sizes, side: scaled(b, sizes, side).clamp(0, side)),
+        (
+            "lines the factors up with the coordinates",
+            lambda b, sizes, side: b * side / sizes.amax(1),
+        ),
     ],
     "paired_interval": [
         ("subtracts the wrong way round", lambda a, b, c: interval(b, a, c)),
         ("cuts the whole remainder from each end", lambda a, b, c: np.quantile(b - a, [1 - c, c])),
+        ("does not interpolate", interval_by_index),
+        ("rounds the ends", lambda *given: interval(*given).round(3)),
+        ("always covers 95%", lambda a, b, c: interval(a, b, 0.95)),
     ],
     "name_errors": [
         ("tests the class before the box", partial(named, order="CLDB")),
         ("tests for a duplicate before the class", partial(named, order="DLCB")),
         ("has no kind for both", partial(named, order="LCD")),
         ("blames an object of its own class", named_after_own),
-        ("uses > for >=", partial(named, reaches=lambda a, b: a > b)),
+        ("mistakes an overlap on a threshold", partial(named, reaches=lambda a, b: a > b)),
         ("ignores the thresholds", lambda iou, p, g, low, high: named(iou, p, g, 0.1, 0.5)),
+        ("compares with a tolerance", partial(named, reaches=lambda a, b: a >= b - 1e-3)),
+        ("gives a tie to the later object", named_from_the_end),
+        (
+            "mishandles an image without objects",
+            lambda iou, *rest: named(iou, *rest) if iou.numel() else ([], []),
+        ),
+        ("returns floats", lambda *given: tuple(map(torch.Tensor, named(*given)))),
     ],
     "find_missed": [
         ("counts every object without a hit", partial(missed, excuses=[HIT])),
         ("lets any error excuse its object", partial(missed, excuses=range(6))),
         ("-1 indexes the last object", crossed_off),
+        (
+            "lets a duplicate excuse its object",
+            partial(missed, excuses=[HIT, CLASS, LOCALISATION, DUPLICATE]),
+        ),
     ],
     "repairable_errors": [
         ("overlooks a hit lower in the ranking", repairs_in_one_pass),
@@ -146,6 +188,7 @@ WRONG = {
             "repairs several errors for one object",
             lambda k, o: ((k == CLASS) | (k == LOCALISATION)) & ~torch.isin(o, o[k == HIT]),
         ),
+        ("takes object 0 for none", lambda k, o: repairs(k, o) & (o > 0)),
     ],
     "break_counting": [
         ("offers input outside the contract", lambda: [DUPLICATE, HIT, BACKGROUND, BACKGROUND]),
