@@ -67,6 +67,9 @@ def run_jupyterlab(folder: Path, start: Path | None, options: Sequence[str] = ()
     # `make lab` activates nothing, yet `detcourse check` should work in JupyterLab's terminal.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     environment = {**os.environ, "JUPYTER_PREFER_ENV_PATH": "1", "PATH": path}
+    # Of nbgrader's extensions a student can use only Validate. This folder turns the rest off.
+    folders = [os.environ.get("JUPYTER_CONFIG_PATH"), str(Path(__file__).parent / "student_config")]
+    environment["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, folders))
     if os.name == "posix":  # become the server, so that Ctrl-C and `kill` reach it and it alone
         sys.stdout.flush()
         os.execve(sys.executable, command, environment)
