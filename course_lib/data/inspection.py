@@ -82,7 +82,7 @@ def _box_sizes(images: list[LabelledImage]) -> dict[str, Any] | None:
 
 def _check_pixels(splits: dict[str, LabelledDataset], report: Report, progress: bool) -> None:
     """Decode every image, and look for the same file in two splits."""
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     broken = {problem.file for problem in report.problems if problem.fatal}
     unions = {"trainval"} if {"train", "val"} & set(splits) else set()

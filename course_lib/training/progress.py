@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 from course_lib.training.history import History
 
@@ -19,18 +19,8 @@ def show_progress(history: History, steps: int, shown: Progress) -> Iterator[Cal
     if not shown:
         yield lambda: None
         return
-    from tqdm.auto import tqdm
-
     curve = _LiveCurve(history, steps) if _in_notebook() and shown != "bar" else None
-    # A log file keeps every refresh, so it gets few.
-    interval = 0.2 if _in_notebook() or sys.stderr.isatty() else 15
-    bar = tqdm(
-        total=steps,
-        initial=len(history),
-        unit="step",
-        mininterval=interval,
-        maxinterval=60,
-    )
+    bar = progress_bar(total=steps, initial=len(history), unit="step")
 
     def advance() -> None:
         bar.set_postfix_str(f"loss {sum(history.recent().values()):.3f}", refresh=False)
@@ -44,6 +34,18 @@ def show_progress(history: History, steps: int, shown: Progress) -> Iterator[Cal
         bar.close()
         if curve and len(history):
             curve.draw()
+
+
+def progress_bar(*args: Any, **options: Any) -> Any:
+    """A tqdm bar that suits where it runs: a notebook, a terminal or a log file."""
+    if _in_notebook():
+        from course_lib.training.notebook_bar import NotebookBar
+
+        return NotebookBar(*args, **options, mininterval=0.5)
+    from tqdm import tqdm
+
+    interval = 0.2 if sys.stderr.isatty() else 15  # a log file keeps every refresh, so it gets few
+    return tqdm(*args, **options, mininterval=interval, maxinterval=60)
 
 
 def _in_notebook() -> bool:

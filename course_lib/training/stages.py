@@ -5,6 +5,7 @@ import torch
 from course_lib.detectors.rcnn import RCNN, Described
 from course_lib.training.batches import Examples
 from course_lib.training.history import History
+from course_lib.training.progress import progress_bar
 from course_lib.training.trainer import Trainer
 from course_lib.training.unfinished import stoppable
 
@@ -38,9 +39,7 @@ def describe_examples(model: RCNN, examples: Examples, progress: bool = False) -
     order = torch.randperm(len(examples), generator=torch.Generator().manual_seed(0))
     chosen = order[: model.config.fitting_images].tolist()
     if progress:
-        from tqdm.auto import tqdm
-
-        chosen = tqdm(chosen, desc="features for the SVMs", unit="image", mininterval=1)
+        chosen = progress_bar(chosen, desc="features for the SVMs", unit="image")
     described, size = [], 0
     with stoppable(model, lambda: "before the SVMs were fitted"):
         for index in chosen:

@@ -74,6 +74,7 @@ export default defineWidget((ui) => {
 
   return {
     advance,
+    standsAlone: !ui.trace.asked,
     reveal: choose,
     keys: () => ({
       ArrowLeft: boxes.nudge(-snap, 0), ArrowRight: boxes.nudge(snap, 0), ArrowUp: boxes.nudge(0, -snap), ArrowDown: boxes.nudge(0, snap),

@@ -21,8 +21,9 @@ from detcourse.lectures import pages
 
 _WIDGETS_AS_DATA = """
 from course_lib.widgets.base import TraceWidget
-get_ipython().display_formatter.formatters["application/json"].for_type(
-    TraceWidget, lambda widget: {"widget": widget.page_data()}
+get_ipython().display_formatter.ipython_display_formatter.for_type(
+    TraceWidget,
+    lambda widget: display({"application/json": {"widget": widget.page_data()}}, raw=True),
 )
 """
 

@@ -72,6 +72,15 @@ def still_box(canvas):
     return canvas.evaluate(STILL)
 
 
+def assert_drawn_in_theme(widget, theme):
+    """The canvases show what they would if the theme were declared afresh, with them in view."""
+    expect(widget).to_have_attribute("data-theme", theme)
+    still_box(widget)
+    drawn = pixels(widget)
+    widget.evaluate("() => { document.body.dataset.jpThemeLight += ''; }")
+    assert pixels(widget) == drawn, widget.get_attribute("data-widget")
+
+
 def point_at(widget, x, y):
     """The page's coordinates of a point given as fractions of the first visible canvas."""
     box = still_box(widget.locator("canvas:visible").first)

@@ -5,7 +5,16 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
-from tests.browser.drivers import DRIVERS, button, count, drive, position, sentence, slide
+from tests.browser.drivers import (
+    DRIVERS,
+    assert_drawn_in_theme,
+    button,
+    count,
+    drive,
+    position,
+    sentence,
+    slide,
+)
 
 SOLUTIONS = Path(__file__).parents[2] / "solutions"
 
@@ -32,7 +41,7 @@ def test_every_widget_works_with_a_live_kernel(lab, new_page):
     nbformat.write(new_notebook(cells=cells, metadata=kernel), lab.folder / "widgets.ipynb")
     page = new_page()
     notebook = lab.run_all(page, "widgets.ipynb")
-    assert {output["output_type"] for output in notebook.outputs()} == {"execute_result"}
+    assert {output["output_type"] for output in notebook.outputs()} == {"display_data"}
 
     seen = []
     for widget in notebook.widgets():
@@ -55,11 +64,10 @@ def test_every_widget_works_with_a_live_kernel(lab, new_page):
     page.keyboard.press("b")
     expect(page.locator(f'.jp-Cell[data-windowed-list-index="{len(CELLS)}"]')).to_be_attached()
 
-    expect(widget).to_have_attribute("data-theme", "light")
-    page.evaluate(
-        "jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})"
-    )
-    expect(widget).to_have_attribute("data-theme", "dark")
+    expect(page.locator(".dc-stale, .dc-snapshot:visible")).to_have_count(0)
+    notebook.switch_theme("JupyterLab Dark")
+    for widget in notebook.widgets():
+        assert_drawn_in_theme(widget, "dark")
 
 
 def student_follows_the_drag(widget):

@@ -70,6 +70,38 @@ def test_play_runs_to_the_end_and_can_be_paused(show):
     expect(button(widget, "Play")).to_be_visible()
 
 
+def test_the_keys_are_the_headers_after_a_click_and_a_controls_own_after_tab(show):
+    widget = show(NmsStepper())
+    keyboard, slider = widget.page.keyboard, widget.get_by_role("slider").first
+    for control in slider, widget.get_by_role("checkbox"), button(widget, "Reset"):
+        control.click()
+        value = slider.input_value()
+        keyboard.press("Home")
+        keyboard.press("ArrowRight")
+        assert (position(widget)[0], slider.input_value()) == (1, value)
+        control.click()
+        keyboard.press("Space")
+        button(widget, "Pause").click()
+
+    keyboard.press("Home")
+    keyboard.press("Tab")
+    keyboard.press("ArrowRight")
+    assert (position(widget)[0], int(slider.input_value())) == (0, int(value) + 1)
+    button(widget, "Step").press("Space")
+    assert position(widget)[0] == 1
+    expect(button(widget, "Play")).to_be_visible()
+
+
+def test_the_keys_step_after_a_choice_from_a_menu(show):
+    widget = show(widgets.SoftNmsStepper())
+    menu = widget.get_by_label("Decay", exact=True)
+    menu.dispatch_event("pointerdown")  # as a click does, without opening the browser's list
+    menu.focus()
+    (chosen,) = menu.select_option("Linear")
+    widget.page.keyboard.press("ArrowRight")
+    assert (position(widget)[0], menu.input_value()) == (1, chosen)
+
+
 def test_the_three_aps_form_and_a_missing_envelope_is_shown(show):
     builder = PrBuilder.from_hits([1, 0, 0, 1, 1], objects=4, precision_envelope=lambda p: p)
     widget = show(builder)

@@ -200,17 +200,26 @@ def test_the_best_device_is_picked(monkeypatch, cuda, mps, expected):
     assert str(pick_device()) == expected
 
 
-def test_a_notebook_gets_one_curve_that_is_then_updated(monkeypatch, capsys):
-    shown = []
+def test_a_notebook_gets_one_bar_and_one_curve_that_are_then_updated(monkeypatch, capsys):
+    bars, shown = [], []
+
+    def record(method, output, raw=False):
+        if raw:
+            bars.append((method, output["text/plain"]))
+        else:
+            shown.append((method, output.data[1:4]))
+
     monkeypatch.setattr("course_lib.training.progress._in_notebook", lambda: True)
     monkeypatch.setattr("course_lib.training.progress.REDRAW_SECONDS", -1)
     for method in ("display", "update"):
         monkeypatch.setattr(
             f"IPython.display.DisplayHandle.{method}",
-            lambda _, image, method=method: shown.append((method, image.data[1:4])),
+            lambda _, output, method=method, **options: record(method, output, **options),
         )
     trainer(recipe=replace(RECIPE, steps=1), progress="bar").run()
-    assert not shown and "1/1" in capsys.readouterr().err
+    assert not shown and capsys.readouterr() == ("", "")
+    assert [method for method, _ in bars] == ["display"] + ["update"] * (len(bars) - 1)
+    assert bars[-1][1].startswith("100% 1/1 ") and "loss" in bars[-1][1]
     history = trainer(recipe=replace(RECIPE, steps=1), progress=True).run()
     assert shown == [("display", b"PNG"), ("update", b"PNG")]
     assert [line.get_label() for line in history.figure().axes[0].lines] == ["box", "size"]

@@ -6,16 +6,19 @@ import base64
 import io
 import itertools
 import math
+import uuid
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
 import anywidget
 import traitlets
+from IPython.display import display
 from matplotlib.figure import Figure
 
 from course_lib.widgets.base.page import read_asset, render_page
 from course_lib.widgets.base.pictures import Picture
+from course_lib.widgets.base.snapshot import snapshot_output
 from course_lib.widgets.base.trial import Verdict
 
 Trace = dict[str, Any]
@@ -23,7 +26,7 @@ Trace = dict[str, Any]
 
 MAX_PAGE_TRACES = 500
 
-_SHARED_SCRIPTS = ("elements", "drawing", "dragging", "controls", "player", "shell")
+_SHARED_SCRIPTS = ("elements", "drawing", "dragging", "controls", "player", "kernel", "shell")
 
 
 def bundle(script: str) -> str:
@@ -57,6 +60,8 @@ class TraceWidget(anywidget.AnyWidget):
     scene: Any = traitlets.Dict().tag(sync=True)  # what no setting changes, and so is sent once
     trace: Any = traitlets.Dict().tag(sync=True)
     verdicts: Any = traitlets.List().tag(sync=True)
+    answered: Any = traitlets.Dict().tag(sync=True)  # the settings that those two are for
+    snapshot_key = traitlets.Unicode().tag(sync=True)
 
     page_choices: ClassVar[dict[str, Sequence[Any]]] = {}
     """The values of each setting that `to_html` offers unless it is told otherwise."""
@@ -71,7 +76,8 @@ class TraceWidget(anywidget.AnyWidget):
         self._pictures = list(pictures)
         encoded = [picture.to_json() for picture in pictures]
         kind = type(self).__name__
-        super().__init__(kind=kind, title=title, pictures=encoded, scene=scene or {}, **settings)
+        fixed = {"kind": kind, "title": title, "pictures": encoded, "scene": scene or {}}
+        super().__init__(**fixed, snapshot_key=uuid.uuid4().hex, **settings)
         self._update()
         for name in self.settings:  # one by one, since to traitlets an empty list means every trait
             self.observe(self._update, names=name)
@@ -131,8 +137,9 @@ class TraceWidget(anywidget.AnyWidget):
         return {"trace": trace, "verdicts": [asdict(verdict) for verdict in verdicts]}
 
     def _update(self, change: Any = None) -> None:
+        settings = self.settings
         try:
-            state = self._state(self.settings)
+            state = self._state(settings)
         except ValueError as error:
             if change is None:
                 raise
@@ -141,6 +148,7 @@ class TraceWidget(anywidget.AnyWidget):
             state = {"trace": self.trace, "verdicts": [asdict(refusal)]}
         with self.hold_sync():
             self.trace, self.verdicts = state["trace"], state["verdicts"]
+            self.answered = settings
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         """Add the figure, which is what a notebook shows when it is read without a kernel."""
@@ -148,3 +156,10 @@ class TraceWidget(anywidget.AnyWidget):
         text = "\n".join([self.title, *(verdict["message"] for verdict in self.verdicts)])
         picture = base64.b64encode(self.figure()._repr_png_()).decode("ascii")
         return {**data, "text/plain": text, "image/png": picture}, metadata
+
+    def _ipython_display_(self, **kwargs: Any) -> None:
+        """Show the widget, and after it what stands in for it when the notebook is reopened."""
+        data, metadata = self._repr_mimebundle_()
+        display(data, metadata=metadata, raw=True)
+        png = base64.b64decode(data["image/png"])
+        display(snapshot_output(self.snapshot_key, self.title, png), raw=True)

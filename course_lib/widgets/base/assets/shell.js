@@ -12,6 +12,12 @@ function isDark() {
   return declared ? !declared.includes("light") : systemIsDark.matches;
 }
 
+/** Whether a control that was reached by Tab needs this key for itself. */
+function usesKey(control, key) {
+  if (control.matches("input[type=range]")) return /^(Arrow|Page|Home|End)/.test(key);
+  return control.matches("select") || (control.matches("button, input") && [" ", "Enter"].includes(key));
+}
+
 class Shell {
   constructor(model, host, setUp) {
     Object.assign(this, { model, surfaces: [], cleanUps: [], holds: 0 });
@@ -26,8 +32,11 @@ class Shell {
     const title = model.get("title");
     this.root = el("div.dc", { tabindex: 0, "data-widget": model.get("kind"), role: "group", "aria-label": title, onkeydown: (event) => this.onKey(event) },
       el("div.dc-head", el("span.dc-title", title), this.hint), this.bar, this.body, this.player.node, this.say, this.verdicts);
-    // Safari does not focus a button that is clicked, and the keys need the focus to be inside.
-    this.root.addEventListener("click", () => this.root.matches(":focus-within") || this.root.focus({ preventScroll: true }));
+    // A control that was used by pointer gives the keys back: a button at once, a field at the next key.
+    this.root.addEventListener("pointerdown", ({ target }) => (this.touched = target.closest("label, input")));
+    this.root.addEventListener("click", ({ detail }) => {
+      if ((detail && !this.touched) || !this.root.matches(":focus-within")) this.root.focus({ preventScroll: true });
+    });
     host.classList.add("dc-host");
     host.append(this.root);
 
@@ -94,11 +103,14 @@ class Shell {
   /** Read the theme and the sizes again, and redraw. */
   refresh() {
     this.root.dataset.theme = isDark() ? "dark" : "light";
-    if (!this.root.clientWidth) return;
+    if (!this.root.isConnected) return;
     const style = getComputedStyle(this.root);
     this.colours = Object.fromEntries(COLOURS.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]));
-    this.surfaces.forEach((surface) => surface.measure());
-    this.measured = true;
+    // JupyterLab hides the page while its theme changes. The sizes from before still hold.
+    if (this.root.clientWidth) {
+      this.surfaces.forEach((surface) => surface.measure());
+      this.measured = true;
+    }
     this.redraw();
   }
 
@@ -124,11 +136,13 @@ class Shell {
     if (event.ctrlKey || event.metaKey || event.altKey || (key === "Enter" && event.shiftKey)) return;
     if (key === "Escape") return this.root.parentElement.closest("[tabindex]")?.focus();
     event.stopPropagation();
-    if (target.matches("select, input[type=range]") && key !== " ") return;
-    if (target.matches("button, select, input[type=checkbox]") && [" ", "Enter"].includes(key)) return;
+    if (key === "Tab") this.touched = null;
+    const touched = this.touched?.contains(target);
+    if (!touched && usesKey(target, key)) return;
     const action = this.view.keys?.()[key] ?? (this.player.last > 0 && this.player.keys[key]);
     if (!action) return;
     event.preventDefault();
+    if (touched) this.root.focus({ preventScroll: true });
     action(event);
   }
 
@@ -146,13 +160,16 @@ class Shell {
  *   steps(trace)       the number of steps, if there are any;
  *   keys()             handlers by key name, tried before the player's;
  *   advance(by)        where a clicker goes past the steps, if anywhere: true if it went there;
- *   reveal(at, name)   shows the place that a verdict points at, if that is not simply a step.
+ *   reveal(at, name)   shows the place that a verdict points at, if that is not simply a step;
+ *   standsAlone        true if `draw` is right for new settings before Python has answered.
  */
 function defineWidget(setUp) {
   return {
     mount: (model, host) => new Shell(model, host, setUp),
     render({ model, el: host }) {
       const ui = new Shell(model, host, setUp);
+      hideSnapshot(ui);
+      markStaleResults(ui);
       return () => ui.cleanUps.forEach((cleanUp) => cleanUp());
     },
   };
