@@ -1,7 +1,7 @@
 // What a widget does only in a notebook, where its kernel may be busy, restarted or gone.
 
-const PATIENCE_MS = 1500;
-const NO_ANSWER = "Python has not answered, so this is still the earlier result. "
+const PATIENCE_MS = 1000;
+const NO_ANSWER = "Python has not answered yet, so this is still the earlier result. "
   + "If the kernel was restarted or stopped, run the cells above and then this one.";
 
 /** Hide the saved picture and its note, which snapshot.py displays after the widget. */
@@ -12,7 +12,7 @@ function hideSnapshot(ui) {
   ui.cleanUps.push(() => style.remove());
 }
 
-/** Fade the result while it is for other settings than the controls show, and say why if that lasts. */
+/** Fade a result that stays behind the controls, and say why. */
 function markStaleResults(ui) {
   const { model } = ui, notice = el("div.dc-notice", { role: "alert" });
   let timer = null;
@@ -27,8 +27,10 @@ function markStaleResults(ui) {
   function compare() {
     const unchanged = ([name, value]) => JSON.stringify(value) === JSON.stringify(model.get(name));
     if (ui.view.standsAlone || Object.entries(model.get("answered")).every(unchanged)) return forget();
-    ui.root.classList.add("dc-stale");
-    timer ??= setTimeout(() => (notice.textContent = NO_ANSWER), PATIENCE_MS);
+    timer ??= setTimeout(() => {
+      notice.textContent = NO_ANSWER;
+      ui.root.classList.add("dc-stale");
+    }, PATIENCE_MS);
   }
 
   for (const name of Object.keys(model.get("answered"))) ui.listen(name, compare);
