@@ -42,6 +42,7 @@ def test_a_chapter_reopens_with_its_pictures_after_the_server_restarts(new_page,
         live = len(list(notebook.widgets()))
         expect(notebook.page.locator(".dc-snapshot:visible")).to_have_count(0)
         notebook.command("docmanager:save")
+        assert_only_validate_is_offered(lab, notebook.page)
         notebook.page.close()
 
     saved = nbformat.read(path, as_version=4)
@@ -70,11 +71,14 @@ def test_a_chapter_reopens_with_its_pictures_after_the_server_restarts(new_page,
             output = notebook.cell(training).locator(".jp-OutputArea")
             expect(output).to_have_text(re.compile(r"^100%\s+2/2 .*loss"), use_inner_text=True)
             expect(output.locator("img")).to_be_visible()
+            page.close()
 
-        expect(page.get_by_role("button", name="Validate")).to_be_visible()
-        assert nbgrader_commands(page) == []
-        expect(page.get_by_text(re.compile("^(Nbgrader|Create Assignment)$"))).to_have_count(0)
-        assert page.request.get(f"{lab.url}formgrader?token={lab.token}").status == 404
+
+def assert_only_validate_is_offered(lab, page):
+    expect(page.get_by_role("button", name="Validate")).to_be_visible()
+    assert nbgrader_commands(page) == []
+    expect(page.get_by_text(re.compile("^(Nbgrader|Create Assignment)$"))).to_have_count(0)
+    assert page.request.get(f"{lab.url}formgrader?token={lab.token}").status == 404
 
 
 def nbgrader_commands(page):
