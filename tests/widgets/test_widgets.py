@@ -98,6 +98,15 @@ def test_a_notebook_without_a_kernel_gets_a_picture(make):
     assert picture.entropy() > 3
 
 
+def test_a_widget_is_whole_when_the_browser_first_hears_of_it(monkeypatch):
+    announced = []
+    monkeypatch.setattr("anywidget.AnyWidget.open", lambda self: announced.append(self.get_state()))
+    stepper = NmsStepper()
+    (state,) = announced
+    assert state["trace"]["kept"] == [0, 1, 3]
+    assert state["answered"] == stepper.settings
+
+
 def test_a_setting_gives_a_new_trace():
     stepper = NmsStepper()
     assert stepper.trace["kept"] == [0, 1, 3]

@@ -78,9 +78,13 @@ class TraceWidget(anywidget.AnyWidget):
         kind = type(self).__name__
         fixed = {"kind": kind, "title": title, "pictures": encoded, "scene": scene or {}}
         super().__init__(**fixed, snapshot_key=uuid.uuid4().hex, **settings)
-        self._update()
         for name in self.settings:  # one by one, since to traitlets an empty list means every trait
             self.observe(self._update, names=name)
+
+    def open(self) -> None:
+        """Compute before ipywidgets announces the widget, so that no browser sees it half made."""
+        self._update()
+        super().open()
 
     @property
     def settings(self) -> dict[str, Any]:
