@@ -94,6 +94,7 @@ def test_widgets_keep_up_with_the_theme_the_keys_and_a_kernel_restart(lab, new_p
     notebook = lab.run_all(page, "sitting.ipynb")
     assert "nbgrader:open-formgrader" in nbgrader_commands(page)  # plain `jupyter lab` keeps all
 
+    notebook.switch_theme("JupyterLab Light")  # the server remembers another test's choice
     kmeans = ready(notebook.cell(1).locator(".dc"))
     kmeans.press("End")
     light = pixels(kmeans)
