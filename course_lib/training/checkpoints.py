@@ -1,5 +1,6 @@
 """Detectors in files: safetensors, with a JSON description in the header. Nothing is pickled."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -38,6 +39,12 @@ def save_model(
     """
     from safetensors.torch import save
 
+    if type(model) is not (kind := CATALOGUE[name_of(model)].detector):
+        raise ValueError(
+            f"a checkpoint would bring this {type(model).__name__} back as a plain "
+            f"{kind.__name__}. "
+            "Pass your changes as parts, or save its state_dict() with safetensors yourself"
+        )
     tensors = {
         name: value.half() if half and value.is_floating_point() and value.ndim > 1 else value
         for name, value in model.state_dict().items()
@@ -53,6 +60,7 @@ def save_model(
     }
     # Copies, because safetensors refuses tensors that share memory or are channels-last.
     copies = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
+    description["sha256"] = _digest(copies)
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
@@ -71,9 +79,19 @@ def read_checkpoint(path: Path | str) -> tuple[dict[str, Any], dict[str, Tensor]
     try:
         with safe_open(path, framework="pt") as file:
             description = _parse_description(path, (file.metadata() or {}).get("detcourse"))
-            return description, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise ValueError(f"{path} is cut short, or is not a safetensors file ({error})") from error
+    if "sha256" in description and description["sha256"] != _digest(tensors):
+        raise ValueError(f"{path} is damaged: its weights are not those that were saved")
+    return description, tensors
+
+
+def _digest(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def load_model(name_or_path: Path | str, parts: Any = None) -> Detector:
@@ -118,9 +136,14 @@ def _find_checkpoint(name_or_path: Path | str) -> Path:
     if name_or_path in CATALOGUE:
         return SHIPPED / f"{name_or_path}.safetensors"
     path = Path(name_or_path).expanduser()
-    for candidate in (path, path / MODEL_FILE, path / RESUME_FILE):
+    for candidate in (path, path / MODEL_FILE):
         if candidate.is_file():
             return candidate
+    if (path / RESUME_FILE).is_file():
+        raise ValueError(
+            f"the run in {path} is unfinished. Repeat its command with --resume, or name "
+            f"{path / RESUME_FILE} to use the weights as they are"
+        )
     names = ", ".join([*CATALOGUE, "detr-r50"])
     raise ValueError(f"{name_or_path} is not a checkpoint, the folder of a run, or one of {names}")
 

@@ -37,6 +37,8 @@ def train(
         recipe: by default, this kind of detector's recipe for `scenes`.
         changes: fields of the recipe to replace, as in ``train(model, data, steps=200)``.
     """
+    if too_late := changes.keys() & {"pretrained", "config"}:
+        raise ValueError(f"`{min(too_late)}` is for `build_detector`; this model is built already")
     recipe = replace(recipe or recipe_for(name_of(model)), **changes)
     with stoppable(model, lambda: "before its first step", by=KeyboardInterrupt):
         trainer = Trainer(

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def train_named(
     resume: bool = False,
     device: torch.device | str | None = None,
     progress: bool = True,
+    boxes: str | None = None,
 ) -> Run:
     """Train a new detector of the kind `name` on the training split of "scenes" or of a path."""
     defaults = build_config(name, preset)
@@ -43,7 +45,11 @@ def train_named(
             known = ", ".join([*vars(recipe), *vars(recipe.augmentation), *vars(defaults)])
             raise ValueError(f"{name} has no setting {setting!r}: choose from {known}")
         require_like(setting, value, defaults)
-    dataset = Scenes("train", recipe.scenes) if data == "scenes" else open_dataset(data, "train")
+    dataset = (
+        Scenes("train", recipe.scenes)
+        if data == "scenes"
+        else open_dataset(data, "train", boxes=boxes)
+    )
     config = {"num_classes": len(dataset.classes), **recipe.config}
     torch.manual_seed(recipe.seed)
     model = build_detector(name, preset, pretrained=recipe.pretrained and not resume, **config)
@@ -56,9 +62,15 @@ def train_named(
 
 
 def run_folder(parent: Path, stem: str, resume: bool = False) -> Path:
-    """A numbered folder after all those in `parent` with this stem; or, to resume, the last."""
+    """Make a numbered folder after all those in `parent` with this stem; to resume, the last."""
     names = (path.name for path in parent.glob("*"))
     matches = (re.fullmatch(rf"{re.escape(stem)}(?:-([0-9]+))?", name) for name in names)
     last = max((int(match[1] or 1) for match in matches if match), default=0)
-    number = last if resume else last + 1
-    return parent / (stem if number <= 1 else f"{stem}-{number}")
+    if resume:
+        return parent / (stem if last <= 1 else f"{stem}-{last}")
+    parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        last += 1
+        with suppress(FileExistsError):  # another command has just taken it
+            (folder := parent / (stem if last == 1 else f"{stem}-{last}")).mkdir()
+            return folder

@@ -7,6 +7,8 @@ the weights and the optimiser are all that a run needs in order to go on exactly
 import json
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from threading import Event
@@ -14,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from filelock import FileLock
 from torch import Tensor, distributed, nn
 
 from course_lib.data.augment import augment
@@ -91,14 +94,15 @@ class Trainer:
 
         if resume:
             self._restore()
-        elif self.out is not None and holds_a_run(self.out):
-            raise FileExistsError(
-                f"{self.out} already holds a run: resume it, or name a new folder"
-            )
         self.losses_of: nn.Module = _Losses(model)
-        if self.processes > 1:
-            self.losses_of = nn.parallel.DistributedDataParallel(self.losses_of)
-        self._save()  # claims the folder, and finds out now if it cannot be written to
+        with _claiming(self.out) if self.out and self.rank == 0 else nullcontext():
+            if not resume and self.out is not None and holds_a_run(self.out):
+                raise FileExistsError(
+                    f"{self.out} already holds a run: resume it, or name a new folder"
+                )
+            if self.processes > 1:
+                self.losses_of = nn.parallel.DistributedDataParallel(self.losses_of)
+            self._save()  # claims the folder, and finds out now if it cannot be written to
 
     def run(self) -> History:
         """Take the recipe's remaining steps, and leave the model in eval mode."""
@@ -241,6 +245,17 @@ class Trainer:
             self.scaler.load_state_dict(training["scaler"])
         curves = tensors[TRAINER_PREFIX + "losses"].tolist()
         self.history.losses = dict(zip(training["losses"], curves, strict=True))
+
+
+@contextmanager
+def _claiming(folder: Path) -> Iterator[None]:
+    """Let one process at a time look into a run's folder and write its first checkpoint."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock"):
+            yield
+    finally:
+        (folder / ".lock").unlink(missing_ok=True)
 
 
 class _Losses(nn.Module):

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -117,5 +118,6 @@ def _draw(image: Tensor, found: Detections, classes: tuple[str, ...], path: Path
     dpi = max(longer, 768) / 8
     figure = Figure((max(8 * width / longer, 1 / dpi), max(8 * height / longer, 1 / dpi)), dpi=dpi)
     show_detections(image, found, classes, min_score=0, ax=figure.add_axes((0, 0, 1, 1)))
-    with path.open("xb") as file:
-        figure.savefig(file, format="png")
+    with TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:  # whole, or not at all
+        figure.savefig(draft := Path(folder, path.name))
+        draft.replace(path)

@@ -1,4 +1,6 @@
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -7,10 +9,10 @@ from safetensors.torch import save_file
 from course_lib.data import Scenes
 from course_lib.detectors.catalogue import CATALOGUE
 from course_lib.detectors.faster_rcnn import FasterRCNNParts
-from course_lib.training import detect, evaluate_model, load_model, save_model
+from course_lib.training import Trainer, detect, evaluate_model, load_model, save_model, train
 from course_lib.training.checkpoints import SHIPPED, read_checkpoint
 from tests.detectors.cases import Blocks, paint, seeded_detector, targets_of
-from tests.training.toy import Toy, same_weights
+from tests.training.toy import DATA, RECIPE, Toy, same_weights
 
 
 @pytest.fixture
@@ -110,3 +112,42 @@ def test_evaluation_matches_labels_by_name():
     model.classes = ("cat", "dog", "cow")
     with pytest.raises(ValueError, match="share no name"):
         evaluate_model(model, Blocks())
+
+
+def test_a_zeroed_stretch_is_noticed(path):
+    content = path.read_bytes()
+    middle = content.index(read_checkpoint(path)[1]["head.1.weight"].numpy().tobytes())
+    path.write_bytes(content[:middle] + bytes(16) + content[middle + 16 :])
+    with pytest.raises(ValueError, match="is damaged: its weights"):
+        load_model(path)
+
+
+def test_a_subclass_is_not_saved_as_its_base_class(tmp_path):
+    class Mine(Toy):
+        pass
+
+    with pytest.raises(ValueError, match="this Mine back as a plain Toy"):
+        save_model(Mine(), tmp_path / "mine.safetensors")
+
+
+def test_an_unfinished_run_is_not_taken_for_a_trained_detector(tmp_path):
+    Trainer(Toy(), DATA, RECIPE, out=tmp_path, progress=False)
+    with pytest.raises(ValueError, match=r"is unfinished.*--resume"):
+        load_model(tmp_path)
+    assert isinstance(load_model(tmp_path / "resume.safetensors"), Toy)
+
+
+def test_of_two_runs_that_start_in_one_folder_at_once_the_second_is_refused(tmp_path, monkeypatch):
+    def slow_save(*arguments, **options):
+        time.sleep(0.2)  # long enough for the other to look into the folder, were it allowed to
+        save_model(*arguments, **options)
+
+    monkeypatch.setattr("course_lib.training.trainer.save_model", slow_save)
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(Trainer, Toy(), DATA, RECIPE, out=tmp_path) for _ in range(2)]
+    assert {type(run.exception()) for run in runs} == {type(None), FileExistsError}
+
+
+def test_train_refuses_what_only_building_can_do():
+    with pytest.raises(ValueError, match="`pretrained` is for `build_detector`"):
+        train(Toy(), DATA, RECIPE, pretrained=True)

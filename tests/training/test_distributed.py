@@ -43,7 +43,7 @@ def test_two_processes_learn_what_one_learns_from_a_double_batch(run):
 
 def test_a_signal_to_one_stops_both_and_they_resume_bit_for_bit(run):
     folder, first, second = run
-    assert first["stopped"][0] == second["stopped"][0] == "stopped after step 3"
+    assert first["stopped"][0] == second["stopped"][0] == "stopped after step 3 of 7"
     assert_close(second["resumed"][1], first["whole"][1], atol=0, rtol=0)
     saved = dict(load_model(folder / "named-by-0").named_parameters())
     assert_close(saved, first["whole"][1], atol=0, rtol=0)

@@ -118,8 +118,8 @@ def test_run_folders_count_on_from_the_newest(tmp_path):
     assert run_folder(tmp_path / "runs", "a").name == "a"
     for name in ("a", "a-9", "a-10", "a-b-30", "ab"):
         (tmp_path / name).mkdir()
-    assert run_folder(tmp_path, "a").name == "a-11"
     assert run_folder(tmp_path, "a", resume=True).name == "a-10"
+    assert [run_folder(tmp_path, "a").name for _ in range(2)] == ["a-11", "a-12"]
     assert run_folder(tmp_path, "ab", resume=True).name == "ab"
 
 
@@ -134,7 +134,7 @@ def test_a_non_finite_step_is_not_taken(tmp_path, spoil, message):
     model = Toy(hook=lambda step, loss: spoil(loss) if step == 3 else loss)
     with pytest.raises(DivergedError, match=message):
         trainer(model, out=tmp_path, save_every=0).run()
-    for kept in (model, load_model(tmp_path)):
+    for kept in (model, load_model(tmp_path / "resume.safetensors")):
         assert all(value.isfinite().all() for value in kept.state_dict().values())
 
 
