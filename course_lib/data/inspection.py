@@ -113,18 +113,21 @@ def _as_labels(split: str, data: DetectionDataset) -> LabelledDataset:
     return LabelledDataset(images, data.classes)
 
 
-def inspect_dataset(spec: str | Path, *, decode: bool = True, progress: bool = False) -> Inspection:
+def inspect_dataset(
+    spec: str | Path, *, decode: bool = True, progress: bool = False, boxes: str | None = None
+) -> Inspection:
     """Read every split, and collect problems instead of stopping at the first.
 
     Args:
         decode: read each image in full. Otherwise only headers are read, which is much quicker
             but finds neither damaged images nor ones that two splits share.
+        boxes: as for `open_dataset`.
     """
     if spec == SCENES:
         splits = {name: _as_labels(name, open_dataset(spec, name)) for name in split_names(spec)}
         return Inspection(_GENERATED, splits, [])
     report = Report()
-    layout = find_layout(spec, report)
+    layout = find_layout(spec, report, boxes)
     usual = ["train", "val", "test"]
     names = sorted(layout.splits, key=lambda name: [*usual, name].index(name))
     splits = {name: layout.read(name, report) for name in names}

@@ -37,7 +37,7 @@ class Layout:
         return dataset
 
 
-def find_layout(path: str | Path, report: Report) -> Layout:
+def find_layout(path: str | Path, report: Report, boxes: str | None = None) -> Layout:
     """Recognise the format and the splits of a folder, a COCO file or a YOLO data file."""
     # Imported here, so that generated data needs none of the parsers.
     from course_lib.data.formats import coco, plain, voc, yolo
@@ -55,7 +55,10 @@ def find_layout(path: str | Path, report: Report) -> Layout:
         )
     if others := [name for name in present[1:] if name != "plain text"]:
         report.note(path, f"read as {present[0]}, though it also holds {others[0]} labels")
-    splits = formats[present[0]].find_splits(path, files, report)
+    if present[0] == "plain text":
+        splits = plain.find_splits(path, files, report, boxes)
+    else:
+        splits = formats[present[0]].find_splits(path, files, report)
     if not splits:
         report.settle()
         raise ValueError(f"{path}: none of the splits that its {present[0]} files name was found")
@@ -81,34 +84,43 @@ def _choose(split: str | None, names: tuple[str, ...], where: str | Path) -> str
 
 def split_names(spec: str | Path) -> tuple[str, ...]:
     """The splits of a data set. One that is not divided has the single split "all"."""
-    return _SCENES_SPLITS if spec == SCENES else tuple(find_layout(spec, Report()).splits)
+    if spec == SCENES:
+        return _SCENES_SPLITS
+    return tuple(find_layout(spec, Report(), "xywh").splits)  # either layout has the same splits
 
 
-def _read_split(path: str | Path, split: str | None, report: Report) -> LabelledDataset:
-    layout = find_layout(path, report)
+def _read_split(
+    path: str | Path, split: str | None, report: Report, boxes: str | None
+) -> LabelledDataset:
+    layout = find_layout(path, report, boxes)
     return layout.read(_choose(split, tuple(layout.splits), path), report)
 
 
-def read_labels(path: str | Path, split: str | None = None) -> LabelledDataset:
-    """Read one split's labels, with or without images. `split` is as for `open_dataset`.
+def read_labels(
+    path: str | Path, split: str | None = None, *, boxes: str | None = None
+) -> LabelledDataset:
+    """Read one split's labels, with or without images. The options are as for `open_dataset`.
 
     Broken labels raise a ValueError, and odd ones log a warning.
     """
-    dataset = _read_split(path, split, report := Report())
+    dataset = _read_split(path, split, report := Report(), boxes)
     report.settle(_HINT)
     return dataset
 
 
-def open_dataset(spec: str | Path, split: str | None = None) -> DetectionDataset:
+def open_dataset(
+    spec: str | Path, split: str | None = None, *, boxes: str | None = None
+) -> DetectionDataset:
     """Open the generated "scenes", or COCO, Pascal VOC or YOLO data with all its images.
 
     Args:
         split: "train", "val", "test" or another of `split_names`. None means the one to evaluate
             on: test, else val, else the only one. Undivided data also answers to "train".
+        boxes: "xywh" or "xyxy", for plain text labels whose numbers could be either.
     """
     if spec == SCENES:
         return Scenes(split=_choose(split, _SCENES_SPLITS, SCENES))
-    dataset = _read_split(spec, split, report := Report())
+    dataset = _read_split(spec, split, report := Report(), boxes)
     check_missing(dataset, report.error)  # now, and not at whichever step first needs the image
     report.settle(_HINT)
     if not any(image.objects for image in dataset.images):

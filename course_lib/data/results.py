@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -45,7 +46,10 @@ def write_coco_results(
             strict=True,
         )
     ]
-    Path(path).write_text(json.dumps(rows, allow_nan=False), encoding="utf-8")
+    with TemporaryDirectory(dir=Path(path).parent, prefix=".saving-") as folder:  # whole, or not
+        draft = Path(folder, "results.json")
+        draft.write_text(json.dumps(rows, allow_nan=False), encoding="utf-8")
+        draft.replace(path)
 
 
 class _ImageMatcher:
@@ -76,7 +80,8 @@ class _ImageMatcher:
             raise ValueError(
                 f"the truth has {len(same)} images named {name!r}; give its folder too"
             )
-        if "/" in name and (other := self.paths.setdefault(same[0], name)) != name:
+        is_file = "/" in name or file_name == image_id
+        if is_file and (other := self.paths.setdefault(same[0], name)) != name:
             raise ValueError(f"the truth has only one image for both {other!r} and {name!r}")
         return same[0]
 
@@ -101,6 +106,15 @@ def _labels(found: Found, truth: DetectionDataset, path: Path, report: Report) -
         report.note(path, "no category_name is a class of the truth; category_id is used")
     categories = [name if by_name and name else category for category, name in found.categories]
     known: dict[int | str, int] = {id_: label for label, id_ in enumerate(truth.category_ids)}
+    ids = {category for category in categories if isinstance(category, int)}
+    for shift in 1, -1:
+        if not ids <= known.keys() and {id_ - shift for id_ in ids} <= known.keys():
+            report.error(
+                path,
+                f"the category ids run from {min(ids)} to {max(ids)} and the truth's from "
+                f"{min(truth.category_ids)} to {max(truth.category_ids)}, so they seem shifted by "
+                "one. Renumber them, or give each detection a category_name",
+            )
     names = [category for category in categories if isinstance(category, str)]
     known |= dict(zip(names, match_classes(names, truth.classes), strict=True))
     labels = np.array([known.get(category, -1) for category in categories], np.int64)
@@ -112,16 +126,23 @@ def _labels(found: Found, truth: DetectionDataset, path: Path, report: Report) -
     return labels
 
 
-def read_detections(path: str | Path, truth: DetectionDataset) -> list[Detections]:
-    """Read detections, as float64, in the order of `truth`'s images and with its labels."""
+def read_detections(
+    path: str | Path, truth: DetectionDataset, *, boxes: str | None = None
+) -> list[Detections]:
+    """Read detections, as float64, in the order of `truth`'s images and with its labels.
+
+    `boxes` is "xywh" or "xyxy", for a folder of text files whose numbers could be either.
+    """
     from course_lib.data.formats import coco, plain  # here, as generated data needs no parser
 
     path, report = Path(path).expanduser(), Report()
-    found = (plain if path.is_dir() else coco).read_found(path, report)
+    found = (
+        plain.read_found(path, report, boxes) if path.is_dir() else coco.read_found(path, report)
+    )
     images = _image_numbers(found, truth, report)
     labels = _labels(found, truth, path, report)
     for index in np.flatnonzero(found.xywh[:, 2:].ravel() < 0) // 2:
-        file, place = found.place(index)
+        file, place = found.place(int(index))
         report.error(file, "the box has a negative width or height", place)
     if len(labels) and found.xywh.max() <= 1:
         report.error(path, "no coordinate is above 1. Boxes must be x, y, width, height in pixels")
@@ -129,6 +150,6 @@ def read_detections(path: str | Path, truth: DetectionDataset) -> list[Detection
 
     kept = np.flatnonzero(labels >= 0)
     order = kept[images[kept].argsort(kind="stable")]
-    boxes, *others = (torch.from_numpy(c[order]) for c in (found.xywh, found.scores, labels))
+    xywh, *others = (torch.from_numpy(c[order]) for c in (found.xywh, found.scores, labels))
     counts = np.bincount(images[order], minlength=len(truth)).tolist()
-    return list(map(Detections, *(c.split(counts) for c in (xywh_to_xyxy(boxes), *others))))
+    return list(map(Detections, *(c.split(counts) for c in (xywh_to_xyxy(xywh), *others))))

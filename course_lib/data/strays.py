@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from course_lib.data.formats.files import IMAGE_SUFFIXES, NameIndex, with_suffix
-from course_lib.data.formats.splits import UNSPLIT, split_word
+from course_lib.data.formats.splits import NO_SPLIT, UNSPLIT, group_by_split
 from course_lib.data.labelled import LabelledDataset
 from course_lib.data.problems import Report
 
@@ -21,11 +21,14 @@ def adopt_strays(
     labelled = [image for image in dataset.images if image.source != image.path]
     if any(image.path for image in labelled):
         return
-    photos = []
-    for file in with_suffix(files, *IMAGE_SUFFIXES):
-        in_split = split_word(str(file.relative_to(root).parent)) in (None, dataset.split)
-        if (in_split or dataset.split == UNSPLIT) and file.parent.name.lower() not in _MASKS:
-            photos.append(file)
+    groups = group_by_split(root, with_suffix(files, *IMAGE_SUFFIXES))
+    photos = [
+        file
+        for split, members in groups.items()
+        if dataset.split in (split, UNSPLIT) or split in (NO_SPLIT, UNSPLIT)
+        for file in members
+        if file.parent.name.lower() not in _MASKS
+    ]
     index = NameIndex(photos)
     for image in labelled:
         one_per_file = image.id == image.source.stem

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Download a data set, or look into your own.", no_args_is_help=True)
 
+Boxes = Annotated[
+    str | None, Option(metavar="xywh|xyxy", help="The boxes of plain text files, if unclear.")
+]
+
 _NAMES = "; ".join(f"{name} ({source.description})" for name, source in SOURCES.items())
 
 
@@ -34,13 +38,14 @@ def inspect(
         Path | None, Option(help="Draw twelve images with their boxes into this PNG file.")
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Read only the images' headers.")] = False,
+    boxes: Boxes = None,
 ) -> None:
     """Count images, classes and box sizes, and list every problem. Errors give exit status 1."""
     from course_lib.data import inspect_dataset
 
     if sheet and sheet.exists():
         raise FileExistsError(f"{sheet} already exists; delete it or choose another name")
-    inspection = inspect_dataset(resolve(path), decode=not quick, progress=True)
+    inspection = inspect_dataset(resolve(path), decode=not quick, progress=True, boxes=boxes)
     if as_json:
         typer.echo(json.dumps(inspection.summary(), indent=2))
     else:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from detcourse.commands.data import Boxes
 from detcourse.tables import print_table
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def evaluate(
         Path | None, Option(help="A COCO results file, or a folder of text files.")
     ] = None,
     split: Annotated[str | None, Option(help="By default test, else val, else all.")] = None,
+    boxes: Boxes = None,
     protocol: Annotated[
         Protocol, Option(help="voc is all-point AP, and voc07 is 11-point AP.")
     ] = Protocol.COCO,
@@ -69,12 +71,15 @@ def evaluate(
     from data_scripts import resolve
 
     source = resolve(truth or data or "scenes")
-    dataset = (open_dataset if model or source == "scenes" else read_labels)(source, split)
+    read = open_dataset if model or source == "scenes" else read_labels
+    dataset = read(source, split, boxes=boxes)
     targets, count = dataset.targets(), len(dataset.classes)
     if not any(map(len, targets)):
         raise ValueError(f"{source} has no labelled object in the split {dataset.split!r}")
     found = (
-        read_detections(detections, dataset) if detections else _run(str(model), dataset, device)
+        read_detections(detections, dataset, boxes=boxes)
+        if detections
+        else _run(str(model), dataset, device)
     )
 
     cap = max_detections or 100

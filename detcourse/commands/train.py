@@ -1,16 +1,21 @@
 """`detcourse train`."""
 
 import ast
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from detcourse.commands.data import Boxes
+
 
 def train(
     model: Annotated[str, Argument(help="A detector's name, such as fcos or faster_rcnn.")],
     data: Annotated[str, Option(help="scenes, a data set's name, or a path.")] = "scenes",
+    boxes: Boxes = None,
     preset: Annotated[str, Option(help="tiny, or paper for the published structure.")] = "tiny",
     backbone: Annotated[str | None, Option(help="tiny, small, or a timm model's name.")] = None,
     pretrained: Annotated[
@@ -43,21 +48,35 @@ def train(
     recipe = with_settings(recipe_for(model, data, preset), parse_settings(settings) | changes)
     source, where = resolve(data), pick_device(device)
     # Opened first, so that a fault in it does not wait for the end of training.
-    validation = open_dataset(source, "val") if "val" in split_names(source) else None
+    validation = open_dataset(source, "val", boxes=boxes) if "val" in split_names(source) else None
 
     with process_group(where):
         leader = rank_and_count()[0] == 0
-        out = out or agree(run_folder(Path("runs"), f"{model}-{_short_name(data)}", resume))
+        if claimed := out is None and leader:
+            out = run_folder(Path("runs"), f"{model}-{_short_name(data)}", resume)
+        out = agree(out)
+        assert out is not None
         if leader:
             typer.echo(f"Training {model} on {data} with the {where} device, into {out}")
         try:
             run = train_named(
-                model, source, recipe, preset=preset, out=out, resume=resume, device=where
+                model,
+                source,
+                recipe,
+                preset=preset,
+                out=out,
+                resume=resume,
+                device=where,
+                boxes=boxes,
             )
         except KeyboardInterrupt:
             if leader and holds_a_run(out):
                 typer.echo("Stopped. To go on, repeat the command with --resume.", err=True)
             raise typer.Exit(130) from None
+        finally:
+            with suppress(OSError):  # unless it is empty, as after a wrong setting
+                if claimed:
+                    os.removedirs(out)
     if not leader:
         return
     typer.echo(f"Saved {out / MODEL_FILE}")

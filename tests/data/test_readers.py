@@ -124,6 +124,27 @@ LAYOUTS = {
         "set/obj/a.png": IMAGE,
         "set/obj/a.txt": YOLO_LINE,
     },
+    "vott": {
+        "Annotations/a.xml": voc(),
+        "JPEGImages/a.png": IMAGE,
+        "ImageSets/Main/cat_val.txt": "a.png 1\n",
+        "ImageSets/Main/big_dog_val.txt": "a.png -1\n",
+    },
+    "label studio yolo": {
+        "classes.txt": "cat",
+        "images/val/tasse_é.png": IMAGE,
+        "labels/val/tasse_%C3%A9.txt": YOLO_LINE,
+    },
+    "fiftyone": {
+        "obj.names": "cat\n",
+        "val/images.txt": "data/a.png\n",
+        "val/data/a.png": IMAGE,
+        "val/data/a.txt": YOLO_LINE,
+    },
+    "coco with floats": {"val.json": coco(iscrowd=0.0), "a.png": IMAGE},
+    "yolo boxes as polygons": {"data.yaml": f"task: segment\n{NAMES}"}
+    | YOLO_VAL
+    | {"labels/val/a.txt": "0 .25 .25 .75 .75 .5 .5"},
     "plain": {"val/a.txt": "cat 10 5 20 10\n", "val/a.png": IMAGE},
 }
 
@@ -140,7 +161,7 @@ def as_windows_saves(content):
 def test_every_layout_gives_the_same_sample(tmp_path, layout, windows):
     files = {n: as_windows_saves(c) if windows else c for n, c in LAYOUTS[layout].items()}
     assert split_names(write(tmp_path, files)) == ("val",)
-    dataset = pickle.loads(pickle.dumps(open_dataset(tmp_path, "valid")))
+    dataset = pickle.loads(pickle.dumps(open_dataset(tmp_path, "valid", boxes="xywh")))
     ((image, targets),) = dataset
     assert (dataset.classes, image.shape) == (("cat",), (3, 20, 40))
     assert targets.boxes.dtype == torch.float32 and targets.boxes.tolist() == [BOX]
@@ -189,6 +210,13 @@ BROKEN = [
     ({"a.json": coco() | {"images": coco()["images"] * 2}}, "a second image has the id 0"),
     ({"a.json": coco(), "b.json": coco()}, "no test or val split, only a.json, b.json"),
     ({"a.txt": "cat .9 10 5 20 10\n"}, "expected `class x y w h`, but found 6"),
+    ({"a.txt": "cat 10 5 30 15\n"}, "could be `x y width height` or .* --boxes xyxy"),
+    ({"a.txt": "0 .5 .5 .5 .5 .4 .4 .6 .4 -1 -1"} | YOLO, r"`task: segment` or `kpt_shape: \[3, 2"),
+    ({"a.xml": voc(voc_object("杯子")).encode("gbk")}, "a.xml: .* not UTF-8 .* declare its"),
+    (
+        {"a.xml": voc(voc_object("猫")).encode("gbk")},
+        "a.xml: the class is è in UTF-8 and 猫 in GBK",
+    ),
     ({"a.txt": YOLO_LINE, "obj.names": ""}, "obj.names: the file names no class"),
     ({"a.png": IMAGE}, "found no labels"),
     ({"a.json": coco(bbox=[1, 2, float("inf"), 4])}, r"annotations\[0\].bbox\[2\]: .* finite"),
@@ -353,7 +381,7 @@ def test_one_list_of_classes_may_go_on_from_another(tmp_path):
     [
         ({"data.yaml": f"train: images/val\nval: images/val\n{NAMES}"} | YOLO_VAL, "1 val images"),
         ({"a.xml": voc(), "ImageSets/trainval.txt": "a", "ImageSets/val.txt": "a"}, "1 val images"),
-        ({"a.txt": "cat 10 5 20 10", "b.png": IMAGE}, "left out, such as b.png"),
+        ({"a.txt": "cat 10 5 8 10", "b.png": IMAGE}, "left out, such as b.png"),
         ({"val/a.xml": voc(), "more/b.xml": voc()}, "as the split 'other'"),
         ({"a.xml": voc(), "b.xml": voc(filename="a.png"), "a.png": IMAGE}, "this image 2 times"),
     ],
@@ -371,3 +399,41 @@ def test_labels_are_turned_with_their_photo_for_scoring_too(tmp_path):
     assert read_labels(write(tmp_path, {"a.xml": voc()})).targets()[0].boxes.tolist() == [
         [5, 10, 15, 30]
     ]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("gb2312", "猫"), ("shift_jis", "猫"), ("utf-8", "è")]
+)
+def test_an_xml_file_is_read_in_the_encoding_that_it_declares(tmp_path, encoding, name):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>' + voc(voc_object(name))
+    assert read_labels(write(tmp_path, {"a.xml": text.encode(encoding)})).classes == (name,)
+
+
+def test_plain_text_may_hold_corners(tmp_path):
+    write(tmp_path, {"a.txt": "cat 10 5 30 15"})
+    assert read_labels(tmp_path, boxes="xyxy").targets()[0].boxes.tolist() == [BOX]
+
+
+def test_a_count_of_classes_will_do_for_their_names(tmp_path):
+    files = {"set.yaml": "val: images/val\nnc: 3"} | YOLO_VAL
+    assert open_dataset(write(tmp_path, files)).classes == ("0", "1", "2")
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        (["blood_test", "blood_test/more"], {"all": 2}),
+        (["train_station", "bus_stop"], {"all": 2}),
+        (["blood_test/train", "blood_test/valid"], {"train": 1, "val": 1}),
+        (["train/blood_test", "val/train_station"], {"train": 1, "val": 1}),
+        (["cars_train", "cars_test"], {"test": 1, "train": 1}),
+        (["obj_train_data", "val2017"], {"train": 1, "val": 1}),
+    ],
+)
+def test_a_folder_is_a_split_only_if_its_name_can_mean_nothing_else(tmp_path, folders, splits):
+    write(tmp_path, {f"{folder}/{n}.xml": voc() for n, folder in enumerate(folders)})
+    assert {name: len(read_labels(tmp_path, name)) for name in split_names(tmp_path)} == splits
+
+
+def test_one_coco_file_is_not_a_split_by_its_subject(tmp_path):
+    assert split_names(write(tmp_path, {"blood_test.json": coco()})) == ("all",)

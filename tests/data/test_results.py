@@ -1,4 +1,6 @@
+import errno
 import unicodedata
+from pathlib import Path
 
 import pytest
 import torch
@@ -42,7 +44,7 @@ def test_text_detections_go_by_class_name(tmp_path, caplog):
     write(
         tmp_path, {"t/a.xml": voc(), "t/b.xml": voc(voc_object("traffic_light")), "d/b.txt": lines}
     )
-    a, b = read_detections(tmp_path / "d", read_labels(tmp_path / "t"))
+    a, b = read_detections(tmp_path / "d", read_labels(tmp_path / "t"), boxes="xywh")
     assert (len(a), b.boxes.tolist(), b.labels.tolist()) == (0, [BOX], [1])
     assert "1 detections are of no class in the truth (zebra)" in caplog.text
 
@@ -115,3 +117,37 @@ def test_images_of_one_name_are_told_apart_by_their_folders(tmp_path):
 
 def test_no_detections_at_all_is_a_result(tmp_path):
     assert counts(tmp_path, {"a.xml": voc()}) == [0]
+
+
+def test_a_text_file_is_named_after_its_image_and_not_its_id(tmp_path):
+    truth = coco() | {"images": [{"id": i, "file_name": f"{1 - i}.jpg"} for i in (0, 1)]}
+    write(tmp_path, {"t.json": truth, "d/1.txt": "cat .9 10 5 8 10"})
+    found = read_detections(tmp_path / "d", read_labels(tmp_path / "t.json"))
+    assert list(map(len, found)) == [1, 0]
+
+
+def test_corners_are_never_scored_as_sizes(tmp_path):
+    write(tmp_path, {"t/a.txt": "cup 100 100 120 120", "d/a.txt": "cup .9 125 100 145 120"})
+    truth = read_labels(tmp_path / "t", boxes="xyxy")
+    with pytest.raises(ValueError, match="--boxes xywh or --boxes xyxy"):
+        read_detections(tmp_path / "d", truth)
+    (found,) = read_detections(tmp_path / "d", truth, boxes="xyxy")
+    assert found.boxes.tolist() == [[125, 100, 145, 120]]
+
+
+def test_class_ids_that_count_from_one_are_named(tmp_path):
+    rows = [ROW | {"image_id": "a", "category_id": id_} for id_ in (1, 2)]
+    write(tmp_path, {"t/a.xml": voc(voc_object("cat"), voc_object("dog")), "r.json": rows})
+    with pytest.raises(ValueError, match=r"from 1 to 2 and the truth's from 0 to 1, .* shifted"):
+        read_detections(tmp_path / "r.json", read_labels(tmp_path / "t"))
+
+
+def test_a_full_disk_leaves_no_file_to_block_the_next_try(tmp_path, monkeypatch):
+    def full(path, *arguments, **options):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", full)
+    with pytest.raises(OSError, match="No space"):
+        write_coco_results(tmp_path / "r.json", [], [], [])
+    assert list(tmp_path.iterdir()) == []

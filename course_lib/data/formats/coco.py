@@ -24,7 +24,7 @@ from course_lib.data.formats.files import (
     written_path,
 )
 from course_lib.data.formats.found import Found
-from course_lib.data.formats.splits import UNSPLIT, Splits, split_word
+from course_lib.data.formats.splits import UNSPLIT, Splits, splits_of
 from course_lib.data.labelled import Label, LabelledDataset, LabelledImage
 from course_lib.data.problems import Report
 
@@ -53,7 +53,7 @@ class _Placed(Struct):
 
 class _Annotation(_Placed):
     area: _Finite | None = None
-    iscrowd: bool | None = None
+    iscrowd: float | bool | None = None
 
 
 class _Result(_Placed):
@@ -128,7 +128,7 @@ def recognises(path: Path, files: list[Path]) -> bool:
 def find_splits(path: Path, files: list[Path], report: Report) -> Splits:
     found = _truth_files(path, files)
     names = [file.name if file == path else file.relative_to(path).as_posix() for file in found]
-    words = [split_word(name) for name in names]
+    words = list(splits_of(map(Path, names)).values())
     if words == [None]:
         return {UNSPLIT: partial(_read, found[0])}
     # A file that names no split, or the same one as another, goes by its own name.

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_FILES = 1_000_000
@@ -96,7 +97,9 @@ class FileFinder:
             if folder not in self._listings:
                 home = self.spelled(folder)
                 present = os.listdir(home) if home.is_dir() else []
-                listing = {name_key(n): n for n in present} | {n: n for n in present}
+                # Label Studio percent-encodes the name of a label file, but not its image's.
+                listing = {name_key(unquote(n)): n for n in present}
+                listing |= {name_key(n): n for n in present} | {n: n for n in present}
                 self._listings[folder] = home, listing
             home, listing = self._listings[folder]
             for name in names:

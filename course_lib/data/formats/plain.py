@@ -1,4 +1,4 @@
-"""One text file per image, with lines of ``class x y w h`` or ``class score x y w h`` in pixels."""
+"""One text file per image, with lines of ``class`` or ``class score``, and a box in pixels."""
 
 import re
 from contextlib import suppress
@@ -28,7 +28,7 @@ _NOT_LABELS = re.compile(
 
 def lists_images(file: Path) -> bool:
     """Whether this is a list such as train.txt, and not the labels of a picture of a train."""
-    if split_word(file.stem) or file.stem.lower() == "default":  # CVAT's name for no split
+    if split_word(file.stem) or file.stem.lower() in ("default", "images"):  # CVAT's, FiftyOne's
         with suppress(ValueError, OSError):
             return any(line.lower().endswith(IMAGE_SUFFIXES) for _, line in read_lines(file)[:1])
     return False
@@ -62,8 +62,23 @@ def recognises(path: Path, files: list[Path]) -> bool:
     return bool(label_files(files))
 
 
-def find_splits(path: Path, files: list[Path], report: Report) -> Splits:
+def _to_xywh(rows: list[list[float]], boxes: str | None, path: Path) -> None:
+    """Make the last four numbers of each row x, y, w, h. Nothing in a file says if they are."""
+    if boxes not in (None, "xywh", "xyxy"):
+        raise ValueError(f"boxes are laid out as xywh or xyxy, not {boxes}")
+    if boxes == "xyxy":
+        for row in rows:
+            row[-2:] = row[-2] - row[-4], row[-1] - row[-3]
+    elif boxes is None and 2 * sum(r[-2] > r[-4] and r[-1] > r[-3] for r in rows) > len(rows):
+        raise ValueError(
+            f"{path}: the boxes could be `x y width height` or `left top right bottom`; "
+            "say which with --boxes xywh or --boxes xyxy"
+        )
+
+
+def find_splits(path: Path, files: list[Path], report: Report, boxes: str | None = None) -> Splits:
     rows = {file: _rows(file, "x y w h", report) for file in label_files(files)}
+    _to_xywh([numbers for lines in rows.values() for *_, numbers in lines], boxes, path)
     classes = sorted({name for lines in rows.values() for _, name, _ in lines})
 
     def read(members: list[Path], report: Report) -> LabelledDataset:
@@ -86,14 +101,18 @@ def find_splits(path: Path, files: list[Path], report: Report) -> Splits:
     return {split: partial(read, members) for split, members in groups.items()}
 
 
-def read_found(folder: Path, report: Report) -> Found:
+def read_found(folder: Path, report: Report, boxes: str | None = None) -> Found:
     """The detections in a folder. An image without a file has none."""
     files = label_files(list_files(folder))
     if not files:
         report.error(folder, "the folder holds no text files of detections")
     rows = [(file, *row) for file in files for row in _rows(file, "score x y w h", report)]
+    _to_xywh([numbers for *_, numbers in rows], boxes, folder)
     names = {file: file.relative_to(folder).with_suffix("").as_posix() for file in files}
     return Found(
-        (((names[file], None), (name, None), score, box) for file, _, name, (score, *box) in rows),
+        (
+            ((names[file], names[file]), (name, None), score, box)
+            for file, _, name, (score, *box) in rows
+        ),
         lambda index: rows[index][:2],
     )

@@ -1,6 +1,7 @@
 """Pascal VOC: one XML file per image, and lists of each split's images in ImageSets/Main."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from defusedxml.ElementTree import DefusedXMLParser
 
 from course_lib.data.formats.files import (
     IMAGE_SUFFIXES,
+    NOT_UTF8,
     FileFinder,
     NameIndex,
     image_folders,
@@ -26,6 +28,7 @@ from course_lib.data.formats.splits import SPLIT_WORDS, Splits, group_by_split, 
 from course_lib.data.labelled import Label, LabelledDataset, LabelledImage
 from course_lib.data.problems import Report
 
+_GBK = '<?xml version="1.0" encoding="gbk"?>'
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
@@ -43,10 +46,16 @@ def _parse(file: Path) -> Element:
     builder = _NumberedTree()
     parser = DefusedXMLParser(target=builder)
     builder.expat = parser.parser
+    content = read_bytes(file)
+    declared = re.match(rb"<\?xml [^>]*encoding=[\"']([\w.-]+)", content)
     try:
-        parser.feed(read_bytes(file))
+        parser.feed(content.decode(declared[1].decode()) if declared else content)  # as for GBK
         root = parser.close()
+    except UnicodeError:
+        raise ValueError("the file is not in the encoding that it declares") from None
     except ParseError as error:
+        if not declared and "\ufffd" in content.decode(errors="replace"):
+            raise ValueError(f"{NOT_UTF8}, or declare its encoding, as in {_GBK}") from None
         raise ValueError(
             f"line {error.position[0]} is not valid XML: {ErrorString(error.code)}"
         ) from None
@@ -54,6 +63,13 @@ def _parse(file: Path) -> Element:
         raise ValueError(str(error)) from None
     if root.tag != "annotation":
         raise ValueError(f"Pascal VOC starts with <annotation>, not <{root.tag}>")
+    for name in () if declared else root.iterfind("object/name"):
+        # A Chinese character in GBK can pass for one accented letter in UTF-8: 猫 for è.
+        if re.fullmatch("[\xa0-\u036f]+", text := name.text or ""):
+            raise ValueError(
+                f"the class is {text} in UTF-8 and {text.encode().decode('gbk', 'replace')} in "
+                f"GBK; declare the file's encoding, as in {_GBK}"
+            )
     return root
 
 
@@ -121,17 +137,22 @@ class _Folder:
         return LabelledDataset(images, classes)
 
 
-def _split_lists(files: list[Path]) -> dict[str, Path]:
-    lists: dict[str, Path] = {}
+def _split_lists(files: list[Path]) -> dict[str, list[Path]]:
+    """Each split's list or, where there is none, as in VoTT's export, its list for each class."""
+    whole: dict[str, list[Path]] = defaultdict(list)
+    by_class: dict[str, list[Path]] = defaultdict(list)
     for file in with_suffix(files, ".txt"):
         folders = [part.lower() for part in file.parent.parts[-2:]]
-        split = SPLIT_WORDS.get(file.stem.lower())
+        name, _, word = file.stem.lower().rpartition("_")
         in_place = folders == ["imagesets", "main"] or folders[-1:] == ["imagesets"]
-        if split and in_place and lists.setdefault(split, file) != file:
+        if in_place and word in SPLIT_WORDS:
+            (by_class if name else whole)[SPLIT_WORDS[word]].append(file)
+    for split, (first, *rest) in (whole or by_class).items():
+        if others := [file for file in rest if whole or file.parent != first.parent]:
             raise ValueError(
-                f"{lists[split]} and {file} both list {split}: give one data set's folder"
+                f"{first} and {others[0]} both list {split}: give one data set's folder"
             )
-    return lists
+    return whole or by_class
 
 
 def _listed(listing: Path, find: Callable[[Path], list[Path]], report: Report) -> list[Path]:
@@ -139,6 +160,8 @@ def _listed(listing: Path, find: Callable[[Path], list[Path]], report: Report) -
     members: dict[Path, None] = {}
     with report.reading(listing):
         for place, line in read_lines(listing):
+            if "_" in listing.stem:  # a class's list says whether each image shows that class
+                line = re.sub(r"\s+(-1|0|1)$", "", line)
             name = written_path(line.strip('"'))  # CVAT quotes a name that has a space
             if name.suffix.lower() in (".xml", *IMAGE_SUFFIXES):
                 name = name.with_suffix("")
@@ -149,7 +172,7 @@ def _listed(listing: Path, find: Callable[[Path], list[Path]], report: Report) -
             if matches[0] in members:
                 report.note(listing, f"{stem} is listed again; it counts once", place)
             members[matches[0]] = None
-    if not members:
+    if not members and "_" not in listing.stem:
         report.note(listing, "the list names no image, so there is no such split")
     return list(members)
 
@@ -174,7 +197,10 @@ def find_splits(path: Path, files: list[Path], report: Report) -> Splits:
         ]
 
     if lists := _split_lists(files):
-        groups = {split: _listed(file, find, report) for split, file in lists.items()}
+        groups = {
+            split: list(dict.fromkeys(m for file in own for m in _listed(file, find, report)))
+            for split, own in lists.items()
+        }
         note_leaks(groups, path, report)
         left, why = set(xmls).difference(*groups.values()), "XML files are in no split's list"
     else:

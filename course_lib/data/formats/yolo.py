@@ -48,7 +48,8 @@ def _read_line(line: str, place: str, config: Config) -> Label:
     return Label((min(xs), min(ys), max(xs), max(ys)), int(label), place)
 
 
-def _read_file(file: Path, config: Config, report: Report) -> list[Label]:
+def _read_file(file: Path, config: Config, long: list[list[float]], report: Report) -> list[Label]:
+    """The numbers of each line that was read as a polygon are added to `long`."""
     objects = []
     with report.reading(file):
         for place, line in read_lines(file):
@@ -56,7 +57,19 @@ def _read_file(file: Path, config: Config, report: Report) -> list[Label]:
                 objects.append(_read_line(line, place, config))
                 if len(line.split()) > 5 and not config.keypoints:
                     report.note(file, "polygons were read as the boxes around them")
+                    long.append([float(word) for word in line.split()[1:]])
     return objects
+
+
+def _may_be_keypoints(lines: list[list[float]]) -> bool:
+    """Whether all lines have as many points, most of which lie in the box of their first four."""
+    inside = [
+        abs(x - cx) <= w / 2 and abs(y - cy) <= h / 2
+        for cx, cy, w, h, *points in lines
+        for x, y in zip(points[::2], points[1::2], strict=True)
+        if x > 0 or y > 0  # as a hidden keypoint is written
+    ]
+    return len(set(map(len, lines))) == 1 and 2 * sum(inside) >= len(inside)
 
 
 def _file_key(file: Path) -> str:
@@ -130,13 +143,20 @@ class _Members:
 
 def _read(pairs: list[Pair], config: Config, report: Report) -> LabelledDataset:
     images = []
+    long: list[list[float]] = []
     for photo, labels in pairs:
         source = labels or photo
         assert source is not None
-        objects = _read_file(labels, config, report) if labels else []
+        objects = _read_file(labels, config, long, report) if labels else []
         name = photo.name if photo else source.stem
         images.append(
             LabelledImage(source.stem, name, source, photo, None, objects, fractional=True)
+        )
+    if not config.polygons and _may_be_keypoints(long):
+        report.error(
+            config.file,
+            "the longer lines could be polygons, or boxes with keypoints. Add `task: segment` or "
+            f"`kpt_shape: [{len(long[0]) // 2 - 2}, 2]` to data.yaml",
         )
     for source, count in Counter(image.source for image in images).items():
         if count > 1:

@@ -1,6 +1,7 @@
 """What describes a YOLO data set: Ultralytics' data.yaml, and darknet's .data and names."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ class Config:
     root: str = ""  # what those are relative to, as written
     names_file: str = ""  # which of several holds the class names
     keypoints: bool = False  # whether keypoints follow each box
+    polygons: bool = False  # whether the description says that longer lines are outlines
 
 
 def _nearest(files: list[Path]) -> Path | None:
@@ -59,6 +61,9 @@ def _read_yaml(config: Config) -> None:
         if (split := SPLIT_WORDS.get(key.lower())) and value not in _NULLS:  # CVAT writes Train
             entries = value if isinstance(value, list) else [value]
             config.splits[split] = list(map(str, entries))
+    config.polygons = content.get("task") in ("segment", "obb")
+    if "names" not in content and re.fullmatch(r"[1-9]\d{0,3}", str(content.get("nc"))):
+        content["names"] = [str(label) for label in range(int(content["nc"]))]
     config.classes = _yaml_classes(content.get("names"))
     if content.get("nc", count := str(len(config.classes))) != count:
         raise ValueError(f"`nc` is {content['nc']}, but there are {count} names")
@@ -103,7 +108,9 @@ def _agreed_names(files: list[Path], report: Report) -> list[str] | None:
 def _yaml_files(path: Path, files: list[Path]) -> list[Path]:
     yamls = with_suffix(files, ".yaml", ".yml")
     return [
-        f for f in yamls if f == path or f.stem == "data" or b"\nnames" in b"\n" + read_bytes(f)
+        f
+        for f in yamls
+        if f == path or f.stem == "data" or re.search(rb"(?m)^(names|nc:)", read_bytes(f))
     ]
 
 
