@@ -5,15 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from autograder.checks.calling import known_outcome
-from autograder.checks.comparing import as_parts, compare
+from autograder.checks.comparing import TOLERANCE, as_array, as_parts, compare
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong
 
+FAR_OUT = "ordinary logits beside some that are far out and wrong"
+"""The name of the case that `must_not_saturate` watches."""
+
 _THEN_BACKWARD = "backward()"
+_SATURATES = Mistake(
+    "loses far-out logits",
+    "The logits far from 0 have gone wrong here. Their probability rounds to 0 or 1, and neither "
+    "a clamp nor an epsilon brings its log or its gradient back. Which of PyTorch's functions "
+    "work on the logits themselves?",
+)
 _CUT_OFF = Mistake(
     "is cut off from the gradient",
     "These values are right, but their gradient is not, so the network would not learn from them. "
@@ -38,7 +48,13 @@ def _even_through_numpy(function: Function, arguments: Sequence[Any]) -> Any:
 
 
 def _constants(arguments: Sequence[Any]) -> list[Any]:
-    return [a.detach() if isinstance(a, Tensor) else a for a in arguments]
+    return [_each_tensor(Tensor.detach, argument) for argument in arguments]
+
+
+def _each_tensor(change: Function, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_each_tensor(change, item) for item in value]
+    return change(value) if isinstance(value, Tensor) else value
 
 
 class WithGradients:
@@ -63,6 +79,8 @@ class WithGradients:
             followed = [x.sum() for x in losses if isinstance(x, Tensor) and x.requires_grad]
             total = sum(followed, start=0 * leaves[0].sum())
             gradients = torch.autograd.grad(total, leaves, materialize_grads=True)
+        if not total.isfinite():  # where the NaNs then fall depends only on how it was written
+            gradients = tuple(torch.full_like(gradient, torch.nan) for gradient in gradients)
         for position in self.positions:
             arguments[position].detach().copy_(given[position].detach())
         return (*losses, *gradients)
@@ -95,6 +113,53 @@ def cut_off(loss: Function) -> Mistake:
     return replace(_CUT_OFF, function=lambda *arguments: loss(*_constants(arguments)))
 
 
+def two_terms(loss: Function) -> tuple[Mistake, ...]:
+    """The mistakes of handing over a class loss and a box loss in the wrong way."""
+    return (
+        Mistake(
+            "returns the box loss first",
+            "Both values are right. Which does the docstring put first?",
+            lambda *arguments: loss(*arguments)[::-1],
+        ),
+        Mistake(
+            "adds the two terms",
+            "That is the sum of the two terms, which the caller weights and logs one by one. "
+            "How many values should you return?",
+            lambda *arguments: sum(loss(*arguments)),
+        ),
+        cut_off(loss),
+    )
+
+
+def must_not_saturate(exercise: Exercise) -> Exercise:
+    """Add the mistake of a loss that is right on the case `FAR_OUT` but for its large logits.
+
+    Epsilons and clamps vary, so no one wrong implementation could stand for them all. The logits
+    are the first argument. Give each one beyond 50 an ordinary twin with the same target.
+    """
+    reference, adapter = exercise.reference, exercise.adapter
+    assert reference is not None
+    assert isinstance(adapter, WithGradients)
+
+    def judge(case: Case, answer: Data) -> None:
+        logits, *_ = case.arguments.values()
+        expected = known_outcome(exercise, reference, case).value
+        try:
+            exercise.judge(case, answer) if exercise.judge else compare(expected, answer)
+        except Wrong as fault:
+            if case.name != FAR_OUT or fault.mistake:
+                raise
+            at = -len(adapter.positions)
+            got = as_array(as_parts(answer, len(expected))[at])
+            agree = np.isclose(got, expected[at], atol=TOLERANCE)
+            far = (logits.abs() > 50).numpy()
+            if np.isnan(got).any() or (agree[~far].all() and not agree[far].all()):
+                raise Wrong(str(fault), _SATURATES) from None
+            raise
+
+    return replace(exercise, judge=judge, mistakes=(*exercise.mistakes, _SATURATES))
+
+
 def _flat(result: Any) -> Tensor:
     if isinstance(result, list | tuple):
         return torch.cat([torch.zeros(0), *map(_flat, result)])
@@ -115,10 +180,15 @@ class ThenBackward:
         if not (isinstance(arguments[-1], str) and arguments[-1] == _THEN_BACKWARD):
             return run(*arguments)
         result, given = run(*arguments[:-1]), list(arguments[:-1])
-        leaves = [given[position].clone().requires_grad_() for position in self.positions]
+        leaves: list[Tensor] = []
+
+        def followed(tensor: Tensor) -> Tensor:
+            leaves.append(tensor.clone().requires_grad_())
+            return leaves[-1].clone()
+
         with torch.enable_grad():
-            for position, leaf in zip(self.positions, leaves, strict=True):
-                given[position] = leaf.clone()
+            for position in self.positions:
+                given[position] = _each_tensor(followed, given[position])
             try:
                 values = _flat(_even_through_numpy(run, given))
                 # Unequal weights, or a result that sums to 1 would have no gradient to lose.
@@ -131,8 +201,9 @@ class ThenBackward:
 def must_pass_gradients(exercise: Exercise, case_name: str, *arguments: str) -> Exercise:
     """Run the case `case_name` once more, and check the gradient for the tensors `arguments` too.
 
-    Choose a case that uses every part of the result, clear of ties and kinks where two right
-    answers may differ in slope. Apply this last, after any other `must_...`.
+    An argument may also be a list of tensors. Choose a case that uses every part of the result,
+    clear of ties and kinks where two right answers may differ in slope. Apply this last, after
+    any other `must_...`.
     """
     reference, name = exercise.reference, f"{case_name}, with the gradient"
     assert reference is not None
@@ -162,8 +233,11 @@ def must_pass_gradients(exercise: Exercise, case_name: str, *arguments: str) -> 
                 f"with a gradient, raised: {gradients}", _OVERWRITES if overwrites else None
             )
         _, expected = known_outcome(checked, reference, case).value
-        parts = as_parts(gradients, len(arguments))
-        for argument, wanted, got in zip(arguments, expected, parts, strict=True):
+        owners = [
+            key for key in arguments for _ in (case[key] if isinstance(case[key], list) else [0])
+        ]
+        parts = as_parts(gradients, len(owners))
+        for argument, wanted, got in zip(owners, expected, parts, strict=True):
             try:
                 compare(wanted, got, f"the gradient for `{argument}`")
             except Wrong as fault:

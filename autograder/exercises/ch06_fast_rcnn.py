@@ -3,16 +3,25 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off
+from autograder.checks.gradients import (
+    FAR_OUT,
+    SeveralLosses,
+    WithGradients,
+    cut_off,
+    must_not_saturate,
+    must_pass_gradients,
+    two_terms,
+)
 from course_lib import ops
 from course_lib.detectors.fast_rcnn import multitask_loss
 from course_lib.ops import IGNORED, NEGATIVE
@@ -20,7 +29,7 @@ from course_lib.ops.roi import bilinear_sample, pool_bins
 from course_lib.ops.sampling import label_regions
 
 
-# Bins come in twos and fours, so that every cut is exact in floating point however it is computed.
+# Bins come in powers of two, so that every cut is exact in floating point however it is computed.
 def _bin_cases(draw: Draw) -> Iterator[Case]:
     def case(name: str, edges: list[tuple[float, float]], bins: int, cells: int = 30) -> Case:
         starts, ends = torch.tensor(edges, dtype=torch.float32).T
@@ -32,7 +41,13 @@ def _bin_cases(draw: Draw) -> Iterator[Case]:
     yield case("edges between cells", [(at + 0.7, at + 3.8), (at + 0.2, at + 7.3)], 2)
     yield case("edges exactly half-way", [(at + 0.5, at + 6.5)], 2)
     yield case("fewer cells than bins", [(at + 0.1, at + 1.2), (at + 0.1, at + 0.3)], 4)
-    yield case("an RoI that runs off the map", [(at, at + 7), (-3, 4)], 4, cells=at + 3)
+    yield case("edges just short of half-way", [(at + 0.499, at + 5.499)], 2)
+    yield case("an RoI that runs off the end of the map", [(at, at + 7)], 4, cells=at + 3)
+    yield case("an RoI that starts before the map", [(-3, at + 2)], 4)
+    yield case("a negative edge between cells", [(-2.7, 4 * at + 4)], 8, cells=50)
+    yield case("a negative edge exactly half-way", [(-1.5, 4 * at + 5)], 8, cells=50)
+    yield case("RoIs wholly off the map", [(-at - 4, -3), (at + 31, at + 35)], 2)
+    yield case("one bin on a long map", [(at + 300.2, at + 900.7)], 1, cells=1000)
     yield case("three RoIs", [(at - 1.3, at + 9.1), (0.4, 6.6), (at + 2.9, at + 5.2)], 4)
     yield case("an RoI that starts at 0", [(0, at + 1)], 2)
     yield case("an RoI that ends before it starts", [(at + 2, at)], 2)
@@ -43,15 +58,33 @@ def _flawed_bins(
 ) -> tuple[Tensor, Tensor]:
     edges = torch.stack([starts, ends])[..., None]
     nearest = (edges.abs() + 0.5).floor() * edges.sign()
-    start, end = {"truncates": edges.trunc(), "even": edges.round()}.get(flaw, nearest)
-    length = (end - start + (flaw != "exclusive")).clamp(min=1)
-    cuts = start + torch.arange(bins + 1) * length / bins
+    start, end = {
+        "truncates": edges.trunc(),
+        "even": edges.round(),
+        "halves up": (edges + 0.5).floor(),
+        "towards 0": (edges + 0.5).trunc(),
+        "outwards": torch.stack([edges[0].floor(), edges[1].ceil()]),
+        "unrounded": edges,
+        "no sign": nearest.abs(),
+        "clips first": nearest.clamp(0, cells - 1),
+    }.get(flaw, nearest)
+    length = end - start + (flaw != "exclusive")
+    width = (length if flaw == "no minimum" else length.clamp(min=1)) / bins
+    width = {"narrow": width.floor(), "wide": width.ceil()}.get(flaw, width)
+    cuts = start * (flaw != "relative") + torch.arange(bins + 1) * width
+    cuts = cuts.round() if flaw == "nearest cuts" else cuts
     first = cuts[:, :-1].floor().long()
     after = (cuts[:, 1:].floor() if flaw == "disjoint" else cuts[:, 1:].ceil()).long()
-    if flaw == "unclamped":
-        return first, after
-    limit = cells - (flaw == "short")
-    return first.clamp(0, limit), after.clamp(0, limit)
+    after = cuts[:, 1:].floor().long() + 1 if flaw == "plus 1" else after - int(flaw == "inclusive")
+    first = cuts[:, :-1].ceil().long() if flaw == "both up" else first
+    if flaw == "one side":
+        return first.clamp(min=0), after.clamp(max=cells)
+    after = after.clamp(max=cells - 1) if flaw == "short end" else after
+    low = -torch.inf if flaw in ("unclamped", "negative") else 0
+    high = torch.inf if flaw in ("unclamped", "beyond") else cells - (flaw == "short")
+    first, after = first.clamp(low, high), after.clamp(low, high)
+    first = first.clamp(max=cells - 1) if flaw == "never empty" else first
+    return (first.float(), after.float()) if flaw == "float" else (first.long(), after.long())
 
 
 _BIN_FLAWS = {
@@ -75,11 +108,100 @@ _BIN_FLAWS = {
     ),
     "unclamped": (
         "lets bins leave the map",
-        "Some of your cells do not exist. What would a slice from -3 pick?",
+        "Some of your cells do not exist. What would a slice from -3 pick, or one past the end?",
     ),
     "short": (
         "clamps to the last cell",
         "You clamp to `cells - 1`. What is the cell *after* the last, for a bin at the map's end?",
+    ),
+    "halves up": (
+        "rounds negative halves up",
+        "Adding 0.5 and rounding down sends -1.5 to -1. Which way is away from zero there?",
+    ),
+    "towards 0": (
+        "rounds negative edges towards zero",
+        "Adding 0.5 and cutting off the fraction sends -2.7 to -2. Which cell is nearest to -2.7?",
+    ),
+    "outwards": (
+        "rounds the edges outwards",
+        "You round the RoI's start down and its end up, as for a bin. Which cell is nearest to "
+        "each?",
+    ),
+    "unrounded": (
+        "does not round the edges",
+        "You cut the RoI as it comes. What happens to `starts` and `ends` first?",
+    ),
+    "clips first": (
+        "clamps the RoI before cutting it",
+        "You share out only the part that lies on the map, so every bin moves. What does the "
+        "docstring clamp?",
+    ),
+    "no minimum": (
+        "lets an RoI have no cells",
+        "An RoI that ends before it starts has got a length below 1. How long is the shortest RoI?",
+    ),
+    "narrow": (
+        "rounds the bins' width down",
+        "Your bins have a whole width, and the RoI's last cells fall in none. How wide is each of "
+        "2 bins over 5 cells?",
+    ),
+    "wide": (
+        "rounds the bins' width up",
+        "Your bins have a whole width, and run past the RoI. How wide is each of 2 bins over 5 "
+        "cells?",
+    ),
+    "nearest cuts": (
+        "rounds the cuts to the nearest cell",
+        "Your bins never share a cell. Which way must each end of a bin be rounded to widen it?",
+    ),
+    "relative": (
+        "counts from the RoI's start",
+        "Your first bin always starts at cell 0. Where on the map does the RoI start?",
+    ),
+    "inclusive": (
+        "returns a bin's last cell",
+        "Your second result is one too small. Which cell does the docstring ask for there?",
+    ),
+    "negative": (
+        "lets bins start before the map",
+        "Some of your cells are negative. What would a slice from -3 pick?",
+    ),
+    "beyond": (
+        "lets bins run past the map",
+        "Some of your bins reach beyond `cells`. To which range are both results clamped?",
+    ),
+    "never empty": (
+        "keeps a cell in a bin outside the map",
+        "A bin past the map's end has been given the last cell. What is the largest value that a "
+        "bin's first cell may have?",
+    ),
+    "float": (
+        "returns floats",
+        "The values are right, but a slice needs integers. What type does `floor` leave a tensor "
+        "with?",
+    ),
+    "no sign": (
+        "loses an edge's sign",
+        "A negative edge has become positive. Once its size is rounded, what gives it back its "
+        "sign?",
+    ),
+    "plus 1": (
+        "adds a cell to a bin that ends on a line",
+        "A bin that ends exactly between two cells has taken the next one too. What is 3.0, "
+        "rounded up?",
+    ),
+    "both up": (
+        "rounds both ends of a bin up",
+        "Your bins never share a cell. Which way must a bin's start be rounded to widen it?",
+    ),
+    "one side": (
+        "clamps each result on one side only",
+        "A bin wholly off the map has a start past the end, or an end below 0. To which range are "
+        "both results clamped?",
+    ),
+    "short end": (
+        "clamps a bin's end to the last cell",
+        "The map's last cell is in no bin. What is the cell *after* the last?",
     ),
 }
 
@@ -110,15 +232,41 @@ def _region_cases(draw: Draw) -> Iterator[tuple[str, Tensor, Tensor, int, float]
     mixed = rois(8, (1, *whole[1:]), between, (1, 0.75, 1.25, 3.125, 2.75))
     yield "RoIs from two images", _maps(draw, 2, 1), mixed, 2, 1 / 8
     yield "more bins than cells", _maps(draw, 1, 1), rois(4, (0, 2.25, 1, 4, 2.25)), 4, 1 / 4
+    yield "the whole map in one bin", _maps(draw, 1, 1), rois(2, (0, 0, 0, 6, 4)), 1, 1 / 2
+    yield (
+        "negative values at stride 2",
+        -0.5 - _maps(draw, 1, 1),
+        rois(2, (0, 0, 0, 3, 2)),
+        2,
+        1 / 2,
+    )
+    small = rois(16, (0, 2 + nudge, 1.125, 2.5 + nudge, 1.375))
+    yield "an RoI smaller than a cell", _maps(draw, 1, 1), small, 2, 1 / 16
     yield "no RoIs", _maps(draw, 1, 3), rois(8), 2, 1 / 8
+
+
+_HUGE = "hugely negative values"
 
 
 def _pool_cases(draw: Draw) -> Iterator[Case]:
     for name, maps, boxes, size, scale in _region_cases(draw):
         yield Case(name, input=maps, boxes=boxes, output_size=size, spatial_scale=scale)
     over = torch.tensor([[0.0, 32, 8, 72, 16]])
-    below_zero = -1 - _maps(draw, 1, 1)
-    yield Case("an empty bin", input=below_zero, boxes=over, output_size=2, spatial_scale=1 / 8)
+    for name, maps, boxes in (
+        ("edges exactly half-way", _maps(draw, 1, 1), torch.tensor([[0.0, 4, 4, 36, 20]])),
+        ("an empty bin", 1 + _maps(draw, 1, 1), over),
+        (
+            "an RoI over the top left corner",
+            1 + _maps(draw, 1, 1),
+            torch.tensor([[0.0, -16, -8, 24, 16]]),
+        ),
+        (
+            _HUGE,
+            -1e12 * (1 + _maps(draw, 1, 1)),
+            torch.tensor([[0.0, 8, 0, 32, 16]]),
+        ),
+    ):
+        yield Case(name, input=maps, boxes=boxes, output_size=2, spatial_scale=1 / 8)
 
 
 def _region_mistakes(right: Function) -> tuple[Mistake, ...]:
@@ -129,6 +277,38 @@ def _region_mistakes(right: Function) -> tuple[Mistake, ...]:
             "You read far beyond the map, as if the RoI's pixels were cells. "
             "`spatial_scale` is 1 / stride: what must you do with it to get cells?",
             lambda maps, boxes, size, scale, *rest: right(maps, boxes, size, 1.0, *rest),
+        ),
+        Mistake(
+            "divides by the scale",
+            "You read far beyond the map, because the RoI has grown where it should shrink. "
+            "Is `spatial_scale` the stride, or 1 / stride?",
+            lambda maps, boxes, size, scale, *rest: right(maps, boxes, size, 1 / scale, *rest),
+        ),
+        Mistake(
+            "reads the RoI as a corner and a size",
+            "You take the last two numbers for a width and a height. What are they?",
+            lambda maps, boxes, *rest: right(maps, boxes + F.pad(boxes[:, 1:3], (3, 0)), *rest),
+        ),
+        Mistake(
+            "reads the edges as x1, x2, y1, y2",
+            "You take y1 for the RoI's right edge. In which order does a row list the four?",
+            lambda maps, boxes, *rest: right(maps, boxes[:, [0, 1, 3, 2, 4]], *rest),
+        ),
+        Mistake(
+            "takes the image index for x1",
+            "You read the edges from the first four columns. What does a row begin with?",
+            lambda maps, boxes, *rest: right(maps, boxes[:, [0, 0, 1, 2, 3]], *rest),
+        ),
+        Mistake(
+            "transposes the bins",
+            "The values are right, but mirrored in the diagonal. Which axis of the result is y?",
+            lambda *given: right(*given).mT,
+        ),
+        Mistake(
+            "returns only zeros",
+            "These bins are all 0, as if they had no cells. Where on the map does your code look "
+            "for them, and does what it finds reach the result?",
+            lambda *given: 0 * right(*given),
         ),
         Mistake(
             "ignores the batch index",
@@ -155,16 +335,91 @@ def _average_pool(maps: Tensor, boxes: Tensor, size: int, scale: float) -> Tenso
     return totals / members.sum(dim=1, keepdim=True).clamp(min=1)
 
 
-def _no_empty_bins(maps: Tensor, boxes: Tensor, size: int, scale: float) -> Tensor:
-    if (ops.roi_pool(torch.ones_like(maps), boxes, size, scale) == 0).any():
+def _flawed_pool(flaw: str, maps: Tensor, boxes: Tensor, size: int, scale: float) -> Tensor:
+    def bins(starts: Tensor, ends: Tensor, count: int, cells: int) -> tuple[Tensor, Tensor]:
+        if flaw in ("truncates", "even", "clips first"):
+            return _flawed_bins(flaw, starts, ends, count, cells)
+        first, after = pool_bins(
+            starts, ends, count, min(maps.shape[2:]) if flaw == "sides" else cells
+        )
+        return first, (after + int(flaw == "inclusive")).clamp(max=cells)
+
+    pooled = ops.roi_pool(maps, boxes, size, scale, pool_bins=bins)
+    empty = ops.roi_pool(torch.ones_like(maps), boxes, size, scale) == 0
+    if flaw == "empty" and empty.any():
         raise IndexError("the maximum of nothing")
-    return ops.roi_pool(maps, boxes, size, scale)
+    return {
+        "from 0": pooled.clamp(min=0),
+        "least": -ops.roi_pool(-maps, boxes, size, scale),
+        "infinite": pooled.masked_fill(empty, -torch.inf),
+    }.get(flaw, pooled)
+
+
+_POOL_FLAWS = {
+    "empty": (
+        "fails on an empty bin",
+        "A bin outside the map has no cells to take a maximum of. What should it hold?",
+    ),
+    "infinite": (
+        "leaves an empty bin at -inf",
+        "A bin with no cells has kept the value that your maximum starts from. What should it "
+        "hold?",
+    ),
+    "from 0": (
+        "never goes below 0",
+        "Negative maxima have become 0. What is the largest of -3 and -7?",
+    ),
+    "truncates": (
+        "truncates the edges",
+        "That is the result with the edges cut down to whole cells. What does `pool_bins` do with "
+        "a fraction, if it gets one?",
+    ),
+    "even": (
+        "rounds halves to even",
+        "That is the result with the edges put through `round`. Who should do the rounding?",
+    ),
+    "clips first": (
+        "crops the RoI before cutting it",
+        "You share out only the part that lies on the map, so every bin moves. Which bins does "
+        "`pool_bins` give?",
+    ),
+    "sides": (
+        "clamps x to the map's height",
+        "The map's last columns are never read. Which length does `pool_bins` need for x, and "
+        "which for y?",
+    ),
+    "inclusive": (
+        "reads one cell too many",
+        "Your bins reach one cell too far. Is the second result of `pool_bins` a bin's last cell?",
+    ),
+    "least": (
+        "takes the minimum",
+        "That is each bin's smallest value. Which value of a bin does RoI Pool keep?",
+    ),
+}
+
+
+_CONSTANT = Mistake(
+    "takes a constant for minus infinity",
+    "Your maximum has stopped at a value that is in no cell. What is lower than any feature?",
+)
+
+
+def _judge_pooled(case: Case, answer: Data) -> None:
+    try:
+        compare(ops.roi_pool(*case.arguments.values()).numpy(), answer)
+    except Wrong as fault:
+        values = np.unique(as_array(answer))
+        if case.name == _HUGE and len(values) == 1 and case["input"].max() < values[0] < 0:
+            raise Wrong(str(fault), _CONSTANT) from None
+        raise
 
 
 ROI_POOL = Exercise(
     id="roi_pool",
     cases=_pool_cases,
     reference=ops.roi_pool,
+    judge=_judge_pooled,
     helpers={"pool_bins": pool_bins},
     mistakes=(
         *_region_mistakes(ops.roi_pool),
@@ -178,11 +433,8 @@ ROI_POOL = Exercise(
             "All your channels are equal. Over which two axes should the maximum run?",
             lambda maps, *rest: ops.roi_pool(maps.amax(1, keepdim=True).expand_as(maps), *rest),
         ),
-        Mistake(
-            "fails on an empty bin",
-            "A bin outside the map has no cells to take a maximum of. What should it hold?",
-            _no_empty_bins,
-        ),
+        *flawed(_flawed_pool, _POOL_FLAWS),
+        _CONSTANT,
     ),
 )
 
@@ -206,18 +458,49 @@ def _grid_cases(draw: Draw) -> Iterator[Case]:
     yield case("a point just above the map", [-0.3], [x + 0.5])
     yield case("a point more than a cell past the map", [y + 4.5], [x + 6.5])
     yield case("a point between the last two rows and columns", [2.25], [4.4])
+    yield case("a point more than a cell before the map", [-1.5 - y], [-2.25])
+    yield case("as many ys as xs", [y + 0.2, 1.7], [3.4, x + 0.9])
+    yield case("three ys and three xs", [2.6, y + 0.1, 0.45], [x + 0.3, 4.8, 1.5])
+    yield case("a point very near a cell", [y + 0.004], [x + 0.997])
+    below_zero = -0.5 - _maps(draw, 1, 1)[0].mT.contiguous()
+    yield Case(
+        "a tall map of negative values",
+        feature=below_zero,
+        ys=torch.tensor([4.75]),
+        xs=torch.tensor([x + 0.4]),
+    )
 
 
 def _flawed_grid(flaw: str, feature: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
-    for axis, points in (1, ys), (2, xs):
-        last = feature.shape[axis] - 1
-        at = points if flaw == "outside" else points.clamp(0, last)
-        low = at.floor().long()
-        high = low + 1 if flaw == "edge" else (low + 1).clamp(max=last)
-        far = {"nearest": at.round() - low, "swapped": 1 - (at - low)}.get(flaw, at - low)
-        lines = feature.transpose(axis, 2)
-        feature = (lines[..., low] * (1 - far) + lines[..., high] * far).transpose(axis, 2)
-    return feature
+    def neighbours(points: Tensor, cells: int) -> list[tuple[Tensor, Tensor]]:
+        """The cell on each side of the points, and its weight."""
+        points = points - 0.5 * (flaw == "centres")
+        last = min(feature.shape[1:]) - 1 if flaw == "sides" else cells - 1
+        at = points if flaw in ("outside", "zeros", "extends", "unmoved") else points.clamp(0, last)
+        low = {"extends": at.clamp(0, last), "unmoved": at, "round": at.round()}.get(
+            flaw, at.floor()
+        ).long()
+        high = low + 1 if flaw in ("edge", "zeros") else (low + 1).clamp(max=last)
+        far = {
+            "nearest": at.round() - low,
+            "swapped": 1 - (at - low),
+            "floor": 0 * at,
+            "mean": 0 * at + 0.5,
+        }.get(flaw, at - low)
+        near = {"ceil": at.ceil() - at, "clamped": high - at}.get(flaw, 1 - far)
+        if flaw == "zeros":
+            pairs = (low, near), (high, far)
+            return [(i.clamp(0, last), weight * (i == i.clamp(0, last))) for i, weight in pairs]
+        return [(low, near), (high, far)]
+
+    total = torch.zeros(())
+    rows, columns = neighbours(ys, feature.shape[1]), neighbours(xs, feature.shape[2])
+    for (i, (y, down)), (j, (x, across)) in product(enumerate(rows), enumerate(columns)):
+        if flaw == "crossed":
+            down, across = rows[j][1], columns[i][1]
+        weight = down * across if flaw == "no axis" else down[:, None] * across
+        total = total + feature[:, y[:, None], x] * weight
+    return total.mT if flaw == "transposed" else total
 
 
 _GRID_FLAWS = {
@@ -231,12 +514,75 @@ _GRID_FLAWS = {
     ),
     "edge": (
         "reads past the last cell",
-        "A point on the last row has no row below it, even at weight 0. Which index needs a clamp?",
+        "You index a cell that does not exist. A point on the last row has no row below it, even "
+        "at weight 0. Which index needs a clamp, and to what?",
     ),
     "outside": (
         "wraps round at the border",
-        "A point left of the map has read index -1, which is the far side. "
-        "Where should the point be moved before anything else?",
+        "A point outside the map has read a cell that does not exist, or index -1, which is the "
+        "far side. Where should the point be moved before anything else?",
+    ),
+    "zeros": (
+        "reads zeros outside the map",
+        "Your values fade to 0 beyond the border. Where does the docstring move such a point?",
+    ),
+    "extends": (
+        "extrapolates outside the map",
+        "You clamp the cells, but a point before the map still gets a negative weight. What else "
+        "needs the clamp?",
+    ),
+    "sides": (
+        "clamps both axes to one length",
+        "The far end of the map's longer side is never read. Which of H and W limits y, and which "
+        "x?",
+    ),
+    "floor": (
+        "takes the cell before the point",
+        "That is the value of the cell above and to the left. What share should the other three "
+        "have?",
+    ),
+    "mean": (
+        "weights the four cells equally",
+        "That is the plain mean of the four cells. Which should count for more at x = 2.1?",
+    ),
+    "ceil": (
+        "gives a point on a cell no weight",
+        "On a cell, the floor and the ceiling are the same, and both distances are 0. What should "
+        "two weights add up to?",
+    ),
+    "clamped": (
+        "gives the last cell no weight",
+        "On the last row or column, both neighbours are the same cell, and both distances are 0. "
+        "What should two weights add up to?",
+    ),
+    "centres": (
+        "shifts by half a cell",
+        "You read half a cell too far up and left. At which point does the value in row r and "
+        "column c stand?",
+    ),
+    "crossed": (
+        "exchanges two corners' weights",
+        "The top right and bottom left cells have each other's weights. Which of them gains as x "
+        "grows?",
+    ),
+    "no axis": (
+        "lines the y weights up with the columns",
+        "One y is right, but with several their weights run along the wrong axis. Broadcasting "
+        "matches axes from the end: what shape must a weight for each row have?",
+    ),
+    "transposed": (
+        "returns (C, X, Y)",
+        "The values are right, but the last two axes have changed places. Which comes first in "
+        "the result?",
+    ),
+    "unmoved": (
+        "leaves a point outside the map where it is",
+        "A point outside the map has got a negative weight, or a cell that does not exist. Where "
+        "should it be moved before anything else?",
+    ),
+    "round": (
+        "starts from the nearest cell",
+        "For x = 2.7 you blend cells 3 and 4. Which two cells lie around it?",
     ),
 }
 
@@ -282,14 +628,32 @@ def _align_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_align(
     flaw: str, maps: Tensor, boxes: Tensor, size: int, scale: float, ratio: int, aligned: bool
 ) -> Tensor:
-    shift = {"never": 0, "always": 0.5, "pixel": 0.5 * scale * aligned}.get(flaw, 0.5 * aligned)
-    edges = (boxes[:, 1:] * scale).round() if flaw == "rounds" else boxes[:, 1:] * scale
-    x1, y1, x2, y2 = (edges - shift).T[..., None]
-    ratio = 1 if flaw == "one" else ratio
-    steps = (torch.arange(size * ratio) + (0 if flaw == "corners" else 0.5)) / (size * ratio)
-    ys, xs = y1 + steps * (y2 - y1), x1 + steps * (x2 - x1)
+    shift = {
+        "never": 0,
+        "always": 0.5,
+        "pixel": 0.5 * scale * aligned,
+        "adds": -0.5 * aligned,
+        "inverted": 0.5 * (not aligned),
+    }.get(flaw, 0.5 * aligned)
+    edges = boxes[:, 1:] * scale
+    edges = {"rounds": edges.round(), "truncates": edges.trunc()}.get(flaw, edges) - shift
+    starts, ends = (edges.clamp(min=0) if flaw == "clips" else edges).split(2, dim=1)
+    sides = ends - starts + {"plus 1": 1, "one edge": shift}.get(flaw, 0)
+    sides = {"minimum": sides.clamp(min=1), "far edge": ends}.get(flaw, sides)
+    ratio = {"one": 1, "two": 2}.get(flaw, ratio)
+    steps = torch.arange(size * ratio) + {"corners": 0, "far corners": 1}.get(flaw, 0.5)
+    steps = steps / (size if flaw == "bin steps" else size * ratio)
+    steps = torch.linspace(0, 1, size * ratio) if flaw == "ends" else steps
+    xs, ys = (starts[..., None] * (flaw != "origin") + steps * sides[..., None]).unbind(dim=1)
     samples = bilinear_sample(maps, boxes[:, 0].long(), ys, xs)
-    return F.max_pool2d(samples, ratio) if flaw == "max" else F.avg_pool2d(samples, ratio)
+    if flaw == "kernel":
+        return F.avg_pool2d(samples, size).expand(-1, -1, size, size)
+    if flaw == "first":
+        return samples[..., ::ratio, ::ratio]
+    if flaw == "scattered":
+        return samples.unflatten(3, (ratio, size)).unflatten(2, (ratio, size)).mean(dim=(2, 4))
+    pooled = F.max_pool2d(samples, ratio) if flaw == "max" else F.avg_pool2d(samples, ratio)
+    return pooled * {"sum": ratio**2, "side": ratio}.get(flaw, 1)
 
 
 _ALIGN_FLAWS = {
@@ -322,6 +686,84 @@ _ALIGN_FLAWS = {
         "takes the largest sample",
         "That is the maximum of each bin's samples. How does the docstring combine them?",
     ),
+    "truncates": (
+        "truncates the RoI",
+        "That is the result for edges cut down to whole cells. What is RoI Align there to avoid?",
+    ),
+    "adds": (
+        "shifts the wrong way",
+        "Your samples are a whole cell too far right and down. Which way does `aligned` move an "
+        "RoI?",
+    ),
+    "inverted": (
+        "shifts only when not aligned",
+        "Your two results have changed places. For which value of `aligned` should the RoI move?",
+    ),
+    "one edge": (
+        "shifts only the RoI's start",
+        "Your RoI has grown by half a cell. Which of its edges should `aligned` move?",
+    ),
+    "plus 1": (
+        "adds a cell to the RoI's size",
+        "Your RoI is one cell too long, as if both end cells belonged to it. How long is the "
+        "stretch from 2.5 to 4?",
+    ),
+    "minimum": (
+        "stretches a small RoI to one cell",
+        "Only RoIs smaller than a cell are wrong. Does the docstring give them a least size?",
+    ),
+    "clips": (
+        "clamps the shifted RoI",
+        "An RoI at the border has lost its first half cell, which moves every sample. What does "
+        "`bilinear_grid` do with a point outside?",
+    ),
+    "origin": (
+        "samples from the map's corner",
+        "Your samples have the RoI's size, but start at (0, 0). Where does the RoI start?",
+    ),
+    "ends": (
+        "spreads the samples from edge to edge",
+        "Your first and last samples sit on the RoI's edges, as `linspace` puts them. Where in "
+        "its own small square should each sit?",
+    ),
+    "two": (
+        "always takes two samples",
+        "That is right for a `sampling_ratio` of 2 only. Where is that argument used?",
+    ),
+    "scattered": (
+        "averages samples of different bins",
+        "Each of your bins mixes samples from all over the RoI. Does a row of samples split as "
+        "(ratio, size) or as (size, ratio)?",
+    ),
+    "sum": (
+        "sums the samples",
+        "That is the sum of each bin's samples. How does the docstring combine them?",
+    ),
+    "side": (
+        "divides by the samples along one side",
+        "Your values are `sampling_ratio` times too large. How many samples does a bin hold?",
+    ),
+    "far corners": (
+        "samples at the far corners",
+        "Your last sample sits on the RoI's edge. Where in its own small square should it sit?",
+    ),
+    "bin steps": (
+        "spaces the samples a whole bin apart",
+        "Your samples run far past the RoI. How many must fit along its side?",
+    ),
+    "far edge": (
+        "takes the far edge for the size",
+        "Your samples run past the RoI, as if x2 were its width. How wide is it?",
+    ),
+    "first": (
+        "keeps one sample of each bin",
+        "That is each bin's top left sample. What should become of the others?",
+    ),
+    "kernel": (
+        "averages blocks of the output's size",
+        "That is right only if `output_size` and `sampling_ratio` are equal. How many samples lie "
+        "along one bin?",
+    ),
 }
 
 ROI_ALIGN = Exercise(
@@ -345,20 +787,40 @@ def _label_cases(draw: Draw) -> Iterator[Case]:
     yield case("IoUs exactly at the thresholds", [[0.5], [0.25], [poor]], low=0.25)
     yield case("a low threshold of 0", [[0, 0], [poor, 0], [0, good]], low=0.0)
     yield case("two objects that tie", [[0, good, good], [fair, 0, 0]])
+    yield case("other thresholds", [[0.65], [0.55], [0.15], [0.75]], low=0.2, high=0.7)
+    yield case("IoUs just below the thresholds", [[0.49999], [0.24999], [good]], low=0.25)
+    yield case("an IoU just below `high`", [[0.49999], [fair]])
+    yield case("another IoU just below `high`", [[0.69999], [poor]], high=0.7)
+    yield case("equal thresholds", [[fair, 0], [poor, good], [0.5, poor]], low=0.5)
+    yield Case("no regions", iou=torch.zeros(2, 0), low=0.1, high=0.5)
     batch = torch.tensor([[[good, poor, 0], [fair, 0, fair]], [[0, 0, fair], [poor, good, 0]]])
     yield Case("a batch of two images", iou=batch, low=0.1, high=0.5)
+    yield Case("two leading axes", iou=batch.flip(1)[None], low=0.1, high=0.5)
 
 
 def _flawed_labels(flaw: str, iou: Tensor, low: float, high: float) -> Tensor:
     best, index = iou.max(dim={"axis": -1, "batch": 0}.get(flaw, -2))
-    middle, bottom = {"anchors": (IGNORED, NEGATIVE), "none": (NEGATIVE, NEGATIVE)}.get(
-        flaw, (NEGATIVE, IGNORED)
-    )
-    reaches = torch.gt if flaw == ">" else torch.ge
-    rest = torch.where(reaches(best, low), middle, bottom)
-    if flaw == "zero":
-        rest = rest.masked_fill(rest == NEGATIVE, 0)
-    return torch.where(reaches(best, high), index, rest)
+    index = {
+        "last": iou.shape[-2] - 1 - iou.flip(-2).argmax(dim=-2),
+        "one": torch.ones_like(index),
+        "plus 1": index + 1,
+    }.get(flaw, index)
+    middle, bottom = {
+        "anchors": (IGNORED, NEGATIVE),
+        "none": (NEGATIVE, NEGATIVE),
+        "all ignored": (IGNORED, IGNORED),
+        "zero": (0, IGNORED),
+    }.get(flaw, (NEGATIVE, IGNORED))
+    low, high = {
+        "fixed": (0.1, 0.5),
+        "fixed high": (low, 0.5),
+        "tolerance": (low - 1e-4, high - 1e-4),
+    }.get(flaw, (low, high))
+    useful = best > low if flaw in (">", "> low") else best >= low
+    positive = best > high if flaw in (">", "> high") else best >= high
+    rest = torch.where(useful, middle, bottom)
+    labels = torch.where(useful if flaw == "low" else positive, index, rest)
+    return {"no objects": rest, "float": labels.float()}.get(flaw, labels)
 
 
 _LABEL_FLAWS = {
@@ -377,7 +839,8 @@ _LABEL_FLAWS = {
     ),
     "none": (
         "treats ignored regions as background",
-        "Everything below `high` has become NEGATIVE. What does `low` decide?",
+        "Everything below `high` has become NEGATIVE. What does `low` decide, and does a later "
+        "step of yours undo it?",
     ),
     "zero": (
         "writes 0 for background",
@@ -386,6 +849,58 @@ _LABEL_FLAWS = {
     ">": (
         "excludes the thresholds",
         "That is what `>` gives. On which side does an IoU exactly at a threshold fall?",
+    ),
+    "all ignored": (
+        "ignores the background too",
+        "Everything below `high` has become IGNORED. Which regions should end as NEGATIVE, and "
+        "does a later step of yours overwrite them?",
+    ),
+    "no objects": (
+        "makes the positives background",
+        "No region has kept its object. Does a step of yours that is meant for the middle band "
+        "reach above `high`?",
+    ),
+    "low": (
+        "makes the middle band positive",
+        "Every region that reaches `low` has got an object. What does `high` decide?",
+    ),
+    "> low": (
+        "ignores a region exactly at `low`",
+        "An IoU equal to `low` has been ignored. Is it below `low`?",
+    ),
+    "> high": (
+        "excludes a region exactly at `high`",
+        "An IoU equal to `high` has not made a positive. Is it at least `high`?",
+    ),
+    "fixed": (
+        "fixes the thresholds",
+        "That is what a `low` of 0.1 or a `high` of 0.5 gives, whatever is asked for. Which "
+        "arguments hold the thresholds?",
+    ),
+    "last": (
+        "gives a tie to the last object",
+        "Of two equal objects you took the later. Which does the docstring choose?",
+    ),
+    "one": (
+        "marks every positive with 1",
+        "Your result says that a region has an object, but not which. What should a positive hold?",
+    ),
+    "plus 1": (
+        "counts the objects from 1",
+        "Your positives are one too high. What is the index of the first object?",
+    ),
+    "float": (
+        "returns floats",
+        "The values are right, but they will be used as indices. Which type does a tensor made "
+        "like `iou` have?",
+    ),
+    "fixed high": (
+        "fixes the high threshold",
+        "That is right for a `high` of 0.5 only. Which argument holds it?",
+    ),
+    "tolerance": (
+        "allows a tolerance",
+        "An IoU just below a threshold has been let through. Does the docstring allow any slack?",
     ),
 }
 
@@ -410,18 +925,27 @@ def _smooth_cases(draw: Draw) -> Iterator[Case]:
     yield case("large errors with a small beta", 0.3, 0.9, 0.2)
     yield case("beta 0", 0.2, 2, 0.0)
     yield case("no error", 0, 0, 0.5)
+    yield case("tiny errors with a tiny beta", 0.01, 0.04, 0.05)
+    yield case("huge errors", 2000, 9000, 1.0)
     rows = draw.uniform(2, 2, 4, low=-2, high=2)
     yield Case("rows of four offsets", inputs=rows[0], targets=rows[1], beta=1.0)
     yield Case("nothing to compare", inputs=torch.zeros(0, 4), targets=torch.zeros(0, 4), beta=1.0)
 
 
 def _flawed_smooth(flaw: str, inputs: Tensor, targets: Tensor, beta: float) -> Tensor:
-    error = inputs - targets if flaw == "signed" else (inputs - targets).abs()
-    if beta == 0 and flaw not in ("zero", "offset", "ignored"):
-        return error
+    signed = inputs - targets
+    error = {"signed": signed, "root": signed.square().sqrt()}.get(flaw, signed.abs())
     beta = 1 if flaw == "ignored" else beta
-    bowl = error**2 / (2 if flaw == "bowl" or (beta == 0 and flaw != "zero") else 2 * beta)
-    return torch.where(error < beta, bowl, error - (0.5 if flaw == "offset" else beta / 2))
+    if beta == 0 and flaw not in ("zero", "product", "offset", "huber", "halved"):
+        return signed if flaw == "signed at 0" else error
+    divisor = {"bowl": 2, "no half": beta, "brackets": 2 / (beta or 1)}.get(flaw, 2 * beta)
+    bowl = error**2 / (divisor if beta or flaw in ("zero", "product") else 1)
+    drop = {"offset": 0.5, "no drop": 0, "whole": beta, "raised": -beta / 2}.get(flaw, beta / 2)
+    line = {"signed line": signed - drop, "halved": (error - beta) / 2}.get(flaw, error - drop)
+    small = (signed if flaw == "signed test" else error) < (1 if flaw == "at 1" else beta)
+    if flaw == "product":
+        return small * bowl + ~small * line
+    return torch.where(small ^ (flaw == "swapped"), bowl, line) * (beta if flaw == "huber" else 1)
 
 
 _SMOOTH_FLAWS = {
@@ -446,6 +970,65 @@ _SMOOTH_FLAWS = {
         "`torch.where` computes both pieces, and the division by 0 in the unused one turns the "
         "gradient to NaN. Can you deal with beta = 0 before it?",
     ),
+    "product": (
+        "multiplies an infinity by 0",
+        "With a beta of 0 the quadratic piece divides by 0, and masking it leaves NaN. Can you "
+        "deal with beta = 0 before it?",
+    ),
+    "root": (
+        "takes the root of a square",
+        "The root's slope is infinite at 0, so a perfect prediction gets a gradient of NaN. What "
+        "else gives the size of an error?",
+    ),
+    "signed test": (
+        "chooses the piece by the signed error",
+        "A large negative error has been squared. What should be compared with beta?",
+    ),
+    "signed line": (
+        "keeps the sign in the linear piece",
+        "A large negative error has given a negative loss. Should -3 cost less than 3?",
+    ),
+    "at 1": (
+        "changes piece at 1",
+        "Your pieces change over at an error of 1, whatever beta is. Where should they?",
+    ),
+    "swapped": (
+        "swaps the two pieces",
+        "Large errors are squared, and small ones are not. Which piece is for |e| < beta?",
+    ),
+    "no half": (
+        "leaves out the half",
+        "Your quadratic piece is twice too large. Do the two pieces meet at e = beta?",
+    ),
+    "brackets": (
+        "multiplies the square by beta",
+        "Your quadratic piece is e² / 2 × beta. What should e² be divided by?",
+    ),
+    "no drop": (
+        "does not lower the line",
+        "Your linear piece is |e| itself. Do the two pieces meet at e = beta?",
+    ),
+    "whole": (
+        "lowers the line by all of beta",
+        "Your linear piece is |e| − beta. Do the two pieces meet at e = beta?",
+    ),
+    "raised": (
+        "raises the line",
+        "Your linear piece is |e| + beta / 2. Do the two pieces meet at e = beta?",
+    ),
+    "huber": (
+        "computes Huber's loss",
+        "That is beta times the loss. What slope should the linear piece have?",
+    ),
+    "halved": (
+        "halves the line",
+        "Your linear piece is (|e| − beta) / 2. What slope should it have?",
+    ),
+    "signed at 0": (
+        "keeps the sign when beta is 0",
+        "With a beta of 0, a negative error has given a negative loss. What is the plain L1 loss "
+        "of -3?",
+    ),
 }
 
 SMOOTH_L1_LOSS = Exercise(
@@ -461,17 +1044,24 @@ SMOOTH_L1_LOSS = Exercise(
             "That is the mean, and the caller still has to mask. What shape should you return?",
             lambda *given: ops.smooth_l1_loss(*given).mean(),
         ),
+        Mistake(
+            "sums the losses",
+            "That is a sum, and the caller still has to mask. What shape should you return?",
+            lambda *given: ops.smooth_l1_loss(*given).sum(),
+        ),
     ),
 )
 
 
 def _multitask_cases(draw: Draw) -> Iterator[Case]:
-    def case(name: str, labels: list[int], beta: float = 1.0) -> Case:
+    def case(
+        name: str, labels: list[int], beta: float = 1.0, classes: int = 2, reach: int = 1
+    ) -> Case:
         count = len(labels)
         return Case(
             name,
-            logits=draw.uniform(count, 3, low=-2, high=2),
-            offsets=draw.uniform(count, 2, 4, low=-1, high=1),
+            logits=draw.uniform(count, classes + 1, low=-2, high=2),
+            offsets=draw.uniform(count, classes, 4, low=-reach, high=reach),
             labels=torch.tensor(labels),
             targets=draw.uniform(count, 4, low=-1, high=1),
             beta=beta,
@@ -484,6 +1074,11 @@ def _multitask_cases(draw: Draw) -> Iterator[Case]:
     yield case("ignored regions", [IGNORED, 1, 2, IGNORED, 0])
     yield case("a beta other than 1", [1, 0], beta=0.25)
     yield case("every region ignored", [IGNORED, IGNORED])
+    yield case("four classes", [3, 4, 2], classes=4)
+    yield case("one class, and large errors", [0, 1], classes=1, reach=30)
+    far_out = case(FAR_OUT, [1, 1])
+    far_out["logits"][1] = torch.tensor([60, -120, 110]) + draw.integer(0, 9)
+    yield far_out
 
 
 def _flawed_multitask(
@@ -494,15 +1089,34 @@ def _flawed_multitask(
         labels = labels.masked_fill(labels == IGNORED, classes)
     used = labels != IGNORED
     has_object = used & (labels < classes)
-    regressed = {"background": used, "class 0": has_object & (labels > 0)}.get(flaw, has_object)
-    errors = ops.smooth_l1_loss(offsets, targets[:, None], 1.0 if flaw == "beta" else beta)
-    own = errors[torch.arange(len(labels)), labels.clamp(0, classes - 1)]
+    regressed = {
+        "background": used,
+        "class 0": has_object & (labels > 0),
+        "wraps": labels < classes,
+        "last class": has_object & (labels < classes - 1),
+        "shifted": used & (labels > 0),
+    }.get(flaw, has_object)
+    errors = ops.smooth_l1_loss(offsets, targets[:, None], {"beta": 1.0, "l1": 0}.get(flaw, beta))
+    which = {
+        "predicted": logits[:, :-1].argmax(dim=1),
+        "first": 0 * labels,
+        "shifted": labels - 1,
+    }.get(flaw, labels)
+    own = errors[torch.arange(len(labels)), which.clamp(0, classes - 1)]
     rows = errors.sum(dim=1) if flaw == "all classes" else own
     scores = logits.softmax(dim=1) if flaw == "softmax" else logits
-    class_loss = F.cross_entropy(scores, labels, ignore_index=IGNORED, reduction="sum")
-    count = len(labels) if flaw == "all rows" else max(flaw != "unguarded", int(used.sum()))
-    box_count = max(1, int(has_object.sum())) if flaw == "objects" else count
-    return class_loss / count, rows[regressed].sum() / box_count
+    judged = labels.masked_fill(~has_object, IGNORED) if flaw == "no background" else labels
+    class_loss = F.cross_entropy(scores, judged, ignore_index=IGNORED, reduction="sum")
+    counts = {"all rows": len(labels), "sums": 1, "unguarded": int(used.sum())}
+    objects = max(1, int(has_object.sum()))
+    count = (counts | {"both objects": objects, "plus 1": int(used.sum()) + 1}).get(
+        flaw, max(1, int(used.sum()))
+    )
+    box_count = {"objects": objects, "values": 4 * objects, "quarter": 4 * count, "box sum": 1}.get(
+        flaw, count
+    )
+    class_count = {"mean": used.sum(), "twice": count**2}.get(flaw, count)
+    return class_loss / class_count, rows[regressed].sum() / box_count
 
 
 _MULTITASK_FLAWS = {
@@ -542,6 +1156,70 @@ _MULTITASK_FLAWS = {
         "divides by no regions",
         "When every region is ignored, you divide 0 by 0. What should the divisor be then?",
     ),
+    "mean": (
+        "takes the mean of no regions",
+        "When every region is ignored, your cross-entropy is a mean of nothing, which is NaN. "
+        "What should the divisor be then?",
+    ),
+    "wraps": (
+        "regresses ignored regions",
+        "IGNORED is below K too, so ignored regions add to your box loss. Which labels mean an "
+        "object?",
+    ),
+    "last class": (
+        "takes the last class for background",
+        "The last class gets no box loss. If `logits` has K + 1 columns, which label is "
+        "background?",
+    ),
+    "predicted": (
+        "regresses the predicted class's box",
+        "You train the box of the class with the highest logit. Whose box does the docstring name?",
+    ),
+    "first": (
+        "regresses the first class's box",
+        "You train the box of class 0, whatever the label. Whose box does the docstring name?",
+    ),
+    "no background": (
+        "leaves background out of the class loss",
+        "Only regions with an object add to your cross-entropy. What would teach the network to "
+        "say background?",
+    ),
+    "sums": ("does not divide", "Those are the sums. What does the docstring divide them by?"),
+    "both objects": (
+        "divides both terms by the objects",
+        "You divide by the regions with an object. Is a background region ignored?",
+    ),
+    "values": (
+        "takes the mean of the box errors",
+        "Your box loss is a mean over the objects' offsets. What divides both terms?",
+    ),
+    "quarter": (
+        "averages the four offsets",
+        "Your box loss is a quarter of the right one. How are a region's four errors combined?",
+    ),
+    "twice": (
+        "divides the cross-entropy twice",
+        "Your cross-entropy was a mean before you divided it. What does its `reduction` default "
+        "to?",
+    ),
+    "l1": (
+        "uses the plain L1 loss",
+        "Your box loss is the sum of the errors' sizes. Which loss does the docstring name?",
+    ),
+    "plus 1": (
+        "adds 1 to the divisor",
+        "You divide by one more than the number of regions. When should the divisor differ from "
+        "that number?",
+    ),
+    "box sum": (
+        "does not divide the box loss",
+        "Your box loss is the sum. What divides both terms?",
+    ),
+    "shifted": (
+        "counts the classes from 1",
+        "You take label 0 for background and label 1 for the first box, as in the paper. Which "
+        "label is background here?",
+    ),
 }
 
 MULTITASK_LOSS = Exercise(
@@ -550,7 +1228,7 @@ MULTITASK_LOSS = Exercise(
     reference=multitask_loss,
     helpers={"smooth_l1_loss": ops.smooth_l1_loss},
     adapter=SeveralLosses(0, 1),
-    mistakes=(*flawed(_flawed_multitask, _MULTITASK_FLAWS), cut_off(multitask_loss)),
+    mistakes=(*flawed(_flawed_multitask, _MULTITASK_FLAWS), *two_terms(multitask_loss)),
 )
 
 
@@ -582,7 +1260,7 @@ def _judge_counterexample(case: Case, answer: Data) -> None:
     if not 0 <= x <= len(values) - 1:
         raise Wrong(f"x = {show(x)} is not in a row of {len(values)} values", _OUTSIDE)
     right = float(np.interp(x, np.arange(len(values)), values))
-    if np.isclose(suspect_interpolate(values.tolist(), x), right) or not x.is_integer():
+    if right == 0 or not x.is_integer():
         text = f"suspect_interpolate gives {show(right)}, which is right"
         raise Wrong(text, _ZERO if x.is_integer() else _BETWEEN)
 
@@ -596,11 +1274,11 @@ BREAK_INTERPOLATION = Exercise(
 
 EXERCISES = (
     POOL_BINS,
-    ROI_POOL,
-    BILINEAR_GRID,
-    ROI_ALIGN,
+    must_pass_gradients(ROI_POOL, "edges between cells at stride 8", "input"),
+    must_pass_gradients(BILINEAR_GRID, "as many ys as xs", "feature"),
+    must_pass_gradients(ROI_ALIGN, "edges between cells at stride 8", "input"),
     LABEL_REGIONS,
     SMOOTH_L1_LOSS,
-    MULTITASK_LOSS,
+    must_not_saturate(MULTITASK_LOSS),
     BREAK_INTERPOLATION,
 )

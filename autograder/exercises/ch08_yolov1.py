@@ -12,14 +12,14 @@ from autograder.checks.batches import BATCH, must_take_batches, two_images
 from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
-from autograder.checks.gradients import WithGradients, cut_off
+from autograder.checks.gradients import WithGradients, cut_off, must_pass_gradients
 from course_lib import ops
 from course_lib.ops import yolo_grid
 
 
 def _split_cases(draw: Draw) -> Iterator[Case]:
     def grid(*shape: int) -> Tensor:
-        return (torch.arange(math.prod(shape)) + draw.integer(0, 50)).reshape(shape).float()
+        return (torch.arange(math.prod(shape)) - draw.integer(5, 12) + 0.25).reshape(shape)
 
     yield Case("one cell, two predictors, three classes", grid=grid(13), predictors=2)
     yield Case("one predictor", grid=grid(2, 5 + draw.integer(2, 4)), predictors=1)
@@ -28,20 +28,34 @@ def _split_cases(draw: Draw) -> Iterator[Case]:
     yield Case("a batch of grids", grid=grid(2, 3, 3, 10 + draw.integer(4, 7)), predictors=2)
 
 
-def _flawed_split(flaw: str, grid: Tensor, predictors: int) -> tuple[Tensor, Tensor, Tensor]:
-    if flaw == "three classes":
-        return (*yolo_grid.split_grid(grid, predictors)[:2], grid[..., -3:])
-    if flaw == "grouped":
-        codes, confidences, classes = grid.tensor_split([4 * predictors, 5 * predictors], dim=-1)
-        return codes.unflatten(-1, (predictors, 4)), confidences, classes
-    front, classes = grid.tensor_split([5 * predictors], dim=-1)
-    if flaw == "interleaved":
-        rows = front.unflatten(-1, (5, predictors)).mT
-        return rows[..., :4], rows[..., 4], classes
-    rows = front.unflatten(-1, (predictors, 5))
-    if flaw == "confidence first":
-        return rows[..., 1:], rows[..., 0], classes
-    return rows[..., :4], rows[..., 4:], classes
+def _flawed_split(flaw: str, grid: Tensor, predictors: int) -> tuple[Tensor, ...]:
+    count = grid.shape[-1] - 5 * predictors
+    grid = grid.roll(-count, dims=-1) if flaw == "classes first" else grid
+    codes, confidences, classes = yolo_grid.split_grid(grid, 2 if flaw == "two" else predictors)
+    front = grid[..., : 5 * predictors]
+    rows, dealt = front.unflatten(-1, (predictors, 5)), front.unflatten(-1, (5, predictors)).mT
+    grouped = front[..., :-predictors].unflatten(-1, (predictors, 4)), front[..., -predictors:]
+    codes, confidences = {
+        "grouped": grouped,
+        "interleaved": (dealt[..., :4], dealt[..., 4]),
+        "confidence first": (rows[..., 1:], rows[..., 0]),
+        "extra axis": (codes, rows[..., 4:]),
+        "flat": (codes.flatten(-2), confidences),
+        "five": (rows, confidences),
+        "predictors first": (codes.movedim(-2, 0), confidences.movedim(-1, 0)),
+        "squeezed": (codes.squeeze(-2), confidences.squeeze(-1)),
+        "sigmoid": (codes, confidences.sigmoid()),
+        "order": (confidences, codes),
+    }.get(flaw, (codes, confidences))
+    classes = {
+        "three classes": grid[..., -3:],
+        "twenty classes": grid[..., -20:],
+        "after 5": grid[..., 5:],
+        "after 4B": grid[..., 4 * predictors :],
+        "after 10": grid[..., 10:],
+        "softmax": classes.softmax(dim=-1),
+    }.get(flaw, classes)
+    return codes, confidences, classes
 
 
 SPLIT_GRID = Exercise(
@@ -72,6 +86,63 @@ SPLIT_GRID = Exercise(
             "three classes": (
                 "assumes three classes",
                 "You take the last three numbers, but C varies. Where do the classes begin?",
+            ),
+            "twenty classes": (
+                "assumes twenty classes",
+                "You take the last twenty numbers, but C varies. Where do the classes begin?",
+            ),
+            "two": (
+                "assumes two predictors",
+                "That is right for two predictors only. Which argument is B?",
+            ),
+            "after 10": (
+                "starts the classes at 10",
+                "The classes are right for two predictors only. How many numbers come before them?",
+            ),
+            "after 5": (
+                "starts the classes after one predictor",
+                "Your classes include the later predictors' numbers. How many numbers come before "
+                "them?",
+            ),
+            "after 4B": (
+                "starts the classes after 4B numbers",
+                "Your classes begin too early. How many numbers has each predictor?",
+            ),
+            "classes first": (
+                "takes the classes first",
+                "You read the C classes from the front of a cell. What does the docstring put "
+                "there?",
+            ),
+            "flat": (
+                "leaves the codes in one row",
+                "The codes are right, but all the predictors share an axis. What shape should "
+                "they have?",
+            ),
+            "five": (
+                "leaves the confidence in the code",
+                "Your codes are five long. Which of the five is not part of the box?",
+            ),
+            "predictors first": (
+                "puts the predictors' axis first",
+                "The predictors' axis has gone to the front. Where does the docstring put it?",
+            ),
+            "squeezed": (
+                "drops the axis of a single predictor",
+                "With one predictor, its axis has gone. What shapes are promised?",
+            ),
+            "sigmoid": (
+                "applies a sigmoid",
+                "Your confidences have been squashed. Does the docstring ask you to change any "
+                "number?",
+            ),
+            "softmax": (
+                "applies a softmax",
+                "Your classes have been normalised. Does the docstring ask you to change any "
+                "number?",
+            ),
+            "order": (
+                "returns the confidences first",
+                "The three results are right. In which order does the docstring list them?",
             ),
         },
     ),
@@ -107,8 +178,17 @@ def _placed_boxes(draw: Draw) -> Iterator[Case]:
         ("a centre on the right border", 128, inside),
         ("a centre on the bottom border", inside, 128),
         ("a centre past the left border", -draw.integer(1, 4), inside + 64),
+        ("a centre far past the top border", inside + 64, -draw.integer(35, 60)),
+        ("a centre far past the right border", 128 + draw.integer(35, 60), inside),
+        ("a centre just short of a line", 64 - 1 / 512, inside),
+        ("another centre on a line", inside, 32 * draw.integer(2, 3)),
     ):
         yield Case(name, boxes=torch.tensor([[x - w, y - h, x + w, y + h]]).float(), **exact)
+
+    tiny = torch.tensor([[inside, 70, inside + 0.5, 70.25]])
+    yield Case("a box smaller than a pixel", boxes=tiny, **exact)
+    large = torch.tensor([[-20.0 - w, -60, 160, 150 + h]])
+    yield Case("a box larger than the image", boxes=large, **exact)
 
     # Cells are 12.4 pixels wide, so a centre at 12.5 is just inside the second.
     straddling = torch.tensor([[12.0 - w, 43 - h, 13 + w, 43 + h]])
@@ -116,13 +196,30 @@ def _placed_boxes(draw: Draw) -> Iterator[Case]:
 
 
 def _flawed_cells(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
-    points = boxes[..., :2] if flaw == "corner" else (boxes[..., :2] + boxes[..., 2:]) / 2
-    places = points / cells if flaw == "cell size" else points * cells / side
-    found = (places.round() if flaw == "round" else places.floor()).long()
+    near, far = boxes[..., :2], boxes[..., 2:]
+    points = {
+        "corner": near,
+        "sum": near + far,
+        "half size": (far - near) / 2,
+        "size": near + far / 2,
+        "whole pixels": (near + far) // 2,
+        "pairs": (boxes[..., 0::2] + boxes[..., 1::2]) / 2,
+    }.get(flaw, (near + far) / 2)
+    places = {
+        "cell size": points / cells,
+        "whole cell": points / (side // cells),
+        "fractions": points / side,
+        "no side": points * cells,
+        "one fewer": points * (cells - 1) / side,
+        "nudged": points * cells / side + 1e-4,
+    }.get(flaw, points * cells / side)
+    found = {"round": places.round(), "up": places.ceil(), "earlier": places.ceil() - 1}.get(
+        flaw, places.floor()
+    ).long()
     if flaw == "truncated":
         return places.long()
     if flaw != "overflow":
-        found = found.clamp(min=None if flaw == "underflow" else 0, max=cells - 1)
+        found = found.clamp(min=None if flaw == "underflow" else 0, max=cells - (flaw != "to S"))
     return {"swap": found.flip(-1), "float": found.float()}.get(flaw, found)
 
 
@@ -165,6 +262,65 @@ CENTRE_CELLS = Exercise(
                 "returns floats",
                 "The values are right, but an index must be an integer. What does `.long()` do?",
             ),
+            "to S": (
+                "allows the index S",
+                "A centre on the right or bottom border gives the index S. What is the index of "
+                "the last of S cells?",
+            ),
+            "sum": (
+                "does not halve the corners' sum",
+                "Your points are twice too far from the origin. Where is the middle of x1 and x2?",
+            ),
+            "half size": (
+                "takes half the size for the centre",
+                "That is the cell of (w / 2, h / 2), wherever the box lies. Where is the middle "
+                "of x1 and x2?",
+            ),
+            "size": (
+                "reads the box as a corner and a size",
+                "You take the last two numbers for a width and a height. What are they?",
+            ),
+            "pairs": (
+                "averages x with y",
+                "You take the middle of x1 and y1. Which two columns hold x?",
+            ),
+            "whole pixels": (
+                "rounds the centre to a pixel",
+                "A centre at 12.5 has been moved to 12, across a line. How does `//` differ from "
+                "`/`?",
+            ),
+            "whole cell": (
+                "rounds the cell's size",
+                "Your cells are a whole number of pixels wide. How wide is each of 5 cells across "
+                "62 pixels?",
+            ),
+            "fractions": (
+                "stays in fractions of the image",
+                "Every centre inside the image has landed in cell 0. What turns a fraction of the "
+                "image into cells?",
+            ),
+            "no side": (
+                "takes pixels for fractions",
+                "Every centre has been sent to the border. In what unit are the boxes?",
+            ),
+            "one fewer": (
+                "scales by S - 1",
+                "Your cells are too wide, and the last gets only the border. How many cells cover "
+                "the image?",
+            ),
+            "up": (
+                "rounds up",
+                "Your cells are counted from 1. Which cell holds a centre 0.3 cells from the left?",
+            ),
+            "earlier": (
+                "gives a line to the earlier cell",
+                "A centre on the line between two cells has gone to the earlier. Which does the "
+                "docstring choose?",
+            ),
+            "nudged": (
+                "adds an epsilon",
+                "A centre just short of a line has crossed it. Does rounding down need any help?",
+            ),
         },
     ),
 )
@@ -172,18 +328,32 @@ CENTRE_CELLS = Exercise(
 
 def _flawed_codes(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
     centres, sizes = (ops.xyxy_to_cxcywh(boxes) / side).split(2, dim=-1)
-    offsets = centres * cells - yolo_grid.centre_cells(boxes, side, cells)
+    corners = yolo_grid.centre_cells(boxes, side, cells)
+    offsets = centres * cells - corners
     offsets = {
         "image": centres,
         "middle": offsets - 0.5,
         "pixels": offsets * side / cells,
         "remainder": centres * cells % 1,
+        "fractions": offsets / cells,
+        "no cell": centres * cells,
+        "units": centres - corners,
+        "swap": centres * cells - corners.flip(-1),
+        "corner": boxes[..., :2] / side * cells - corners,
+        "backwards": -offsets,
+        "clamped": offsets.clamp(0, 1),
     }.get(flaw, offsets)
     roots = {
         "no root": sizes,
         "cells": (sizes * cells).sqrt(),
         "root of pixels": (sizes * side).sqrt(),
         "root first": (sizes * side).sqrt() / side,
+        "square": sizes.square(),
+        "far corner": (boxes[..., 2:] / side).sqrt(),
+        "height first": sizes.flip(-1).sqrt(),
+        "plus 1": (sizes + 1 / side).sqrt(),
+        "at least": sizes.clamp(min=1 / side).sqrt(),
+        "at most": sizes.clamp(max=1).sqrt(),
     }.get(flaw, sizes.sqrt())
     return torch.cat([offsets, roots], dim=-1)
 
@@ -233,6 +403,63 @@ ENCODE_GRID_BOXES = Exercise(
                 "takes the root before dividing",
                 "That is √w / side. Which comes first, the fraction or its root?",
             ),
+            "fractions": (
+                "measures the offset in fractions of the image",
+                "Your x and y start from the right corner, but are S times too small. What should "
+                "the far side of the cell come to?",
+            ),
+            "no cell": (
+                "does not subtract the cell",
+                "Your x and y are in cells, but start from the image's corner. From which corner "
+                "are they measured?",
+            ),
+            "units": (
+                "subtracts cells from a fraction",
+                "You take the cell's index from a fraction of the image. In what unit must the "
+                "centre be first?",
+            ),
+            "swap": (
+                "subtracts the row from x",
+                "Cells on the diagonal are right, and no others. Which comes first in a result of "
+                "`centre_cells`?",
+            ),
+            "corner": (
+                "measures to the box's corner",
+                "Your x and y lead to the box's top-left corner. Which point should they lead to?",
+            ),
+            "backwards": (
+                "measures from the centre to the corner",
+                "Your x and y have the wrong sign. Which is subtracted from which?",
+            ),
+            "clamped": (
+                "clamps the offsets",
+                "A centre past the border has been moved onto it. Could that box be decoded again?",
+            ),
+            "square": (
+                "squares the size",
+                "Your last two numbers are w² and h². What does the network predict?",
+            ),
+            "far corner": (
+                "reads the far corner as the size",
+                "Those are the roots of x2 and y2. How do you get a box's width and height?",
+            ),
+            "height first": (
+                "swaps width and height",
+                "Your last two numbers have changed places. Which comes first?",
+            ),
+            "plus 1": (
+                "adds 1 to the size",
+                "Your boxes are one pixel too large. How wide is a box from x = 5 to x = 7?",
+            ),
+            "at least": (
+                "gives a box a least size",
+                "A tiny box has grown to one pixel. Does the docstring set a least size?",
+            ),
+            "at most": (
+                "clamps the size to the image",
+                "A box larger than the image has shrunk to fit. Does the docstring set a largest "
+                "size?",
+            ),
         },
     ),
 )
@@ -248,6 +475,7 @@ def _decoding_cases(draw: Draw) -> Iterator[Case]:
     yield Case("all outputs zero", codes=torch.zeros(2, 2, 1, 4), side=side)
     yield Case("nine cells with two predictors each", codes=codes(3, 3, 2), side=side)
     yield Case("negative outputs", codes=-codes(2, 2, 3), side=side)
+    yield Case("outputs above 1", codes=1 + 2 * codes(2, 2, 1), side=side)
     yield Case("a batch of two images", codes=codes(2, 3, 3, 2), side=side)
 
 
@@ -255,14 +483,33 @@ def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
     cells = codes.shape[0 if flaw == "batch" else -3]
     steps = torch.arange(cells).float()
     corners = torch.cartesian_prod(steps, steps).reshape(cells, cells, 1, 2).flip(-1)
-    corners = {"no cell": 0 * corners, "swap": corners.flip(-1), "middle": corners + 0.5}.get(
-        flaw, corners
-    )
+    corners = {
+        "no cell": 0 * corners,
+        "swap": corners.flip(-1),
+        "middle": corners + 0.5,
+        "columns": corners[..., :1],
+    }.get(flaw, corners)
     offsets, roots = codes.split(2, dim=-1)
-    centres = (corners + (offsets.sigmoid() if flaw == "sigmoid" else offsets)) / cells
-    sizes = {"no square": roots, "cells": roots**2 / cells}.get(flaw, roots**2)
+    offsets = {
+        "sigmoid": offsets.sigmoid(),
+        "inside": offsets.clamp(0, 1),
+        "whole image": offsets * cells,
+    }.get(flaw, offsets)
+    centres = (corners + offsets) / (1 if flaw == "no S" else cells)
+    sizes = {
+        "no square": roots,
+        "cells": roots**2 / cells,
+        "root": roots.sqrt(),
+        "no negatives": roots.clamp(min=0) ** 2,
+        "signed": roots * roots.abs(),
+        "square last": roots**2 * side,
+        "no half": 2 * roots**2,
+        "size in fractions": roots**2 / side,
+    }.get(flaw, roots**2)
+    centres = centres + sizes / 2 if flaw == "corner" else centres
     boxes = torch.cat([centres, sizes], dim=-1) * (1 if flaw == "fractions" else side)
     boxes = boxes if flaw == "format" else ops.cxcywh_to_xyxy(boxes)
+    boxes = boxes.clamp(0, side) if flaw == "clipped" else boxes
     return codes.copy_(boxes) if flaw == "in place" else boxes
 
 
@@ -318,6 +565,56 @@ DECODE_GRID_BOXES = Exercise(
                 "changes its input",
                 "The loss still needs `codes` after this. How can you build a new tensor instead?",
             ),
+            "columns": (
+                "adds the column to y as well",
+                "Your centres move down as the column grows. Along which axis of `codes` "
+                "does y grow?",
+            ),
+            "inside": (
+                "clamps the offsets",
+                "Centres are kept inside their cells. Does the docstring limit x and y?",
+            ),
+            "whole image": (
+                "takes the offset for a fraction of the image",
+                "Your centres stray S times too far from their cells' corners. In what unit are x "
+                "and y?",
+            ),
+            "no S": (
+                "takes a cell to be as wide as the image",
+                "Your centres are S times too far from the origin. How many pixels wide is one "
+                "cell?",
+            ),
+            "root": ("takes the root again", "Your sizes are √√w. How do you get w from √w?"),
+            "no negatives": (
+                "clamps negative roots",
+                "A negative root has given a box of no size. What is the square of -0.5?",
+            ),
+            "signed": (
+                "keeps a root's sign",
+                "A negative root has given a box that is inside out. What is the square of -0.5?",
+            ),
+            "square last": (
+                "squares after scaling",
+                "Your sizes are (√w × side)². Which comes first, the square or the pixels?",
+            ),
+            "no half": (
+                "moves the corners by the whole size",
+                "The centres are right, but the boxes are twice too large. How far is an edge "
+                "from the centre?",
+            ),
+            "size in fractions": (
+                "leaves the size in fractions",
+                "The centres are in pixels, but the sizes are not. What are w and h fractions of?",
+            ),
+            "corner": (
+                "takes the centre for a corner",
+                "Your boxes start where their centres should be. Which point do x and y give?",
+            ),
+            "clipped": (
+                "clips the boxes",
+                "Your boxes stop at the image's border. What does the docstring say about "
+                "clipping?",
+            ),
         },
     ),
 )
@@ -338,6 +635,16 @@ def _responsibility_cases(draw: Draw) -> Iterator[Case]:
     yield case("neither touches the object", (_MISS, _OTHER_MISS))
     yield case("three predictors, the last two equal", (_POOR, _GOOD, _GOOD))
     yield case("an empty cell", (_FAIR, _GOOD), occupied=[False])
+    yield case("one predictor", (_POOR,))
+    yield case("two fits that differ very little", ((2, 2, 12, 7.995), _OBJECT))
+    yield case("a predictor that barely touches", (_MISS, (11.9, 7.9, 40, 30)))
+    yield case("a predictor that covers the object loosely", ((0, 0, 30, 20), _FAIR))
+    yield case(
+        "an occupied cell and an empty one", (_POOR, _GOOD), (_GOOD, _POOR), occupied=[True, False]
+    )
+    yield case(
+        "an empty cell and an occupied one", (_GOOD, _FAIR), (_GOOD, _POOR), occupied=[False, True]
+    )
     pairs = [(_GOOD, _FAIR), (_POOR, _GOOD), (_FAIR, _MISS), (_FAIR, _GOOD), (_GOOD, _POOR)]
     shuffled = [pairs[i] for i in draw.order(5)]
     occupied = [[True, False, True], [False, True, True]]
@@ -349,15 +656,29 @@ def _flawed_choice(
 ) -> tuple[Tensor, Tensor]:
     right, iou = yolo_grid.responsible_predictors(pred_boxes, gt_boxes, occupied)
     place, here = torch.arange(iou.shape[-1]), occupied[..., None]
+    best = place == iou.argmax(dim=-1, keepdim=True)
+    if flaw == "no axis":
+        return best & occupied, iou
+    apart = ops.xyxy_to_cxcywh(pred_boxes - gt_boxes[..., None, :])[..., :2].norm(dim=-1)
     chosen = {
         "all": here.expand_as(right),
-        "empty": place == iou.argmax(dim=-1, keepdim=True),
+        "empty": best,
         "ties": here & (iou == iou.amax(dim=-1, keepdim=True)),
         "worst": here & (place == iou.argmin(dim=-1, keepdim=True)),
         "threshold": right & (iou >= 0.5),
         "overlap": right & (iou > 0),
+        "last": here & (place == iou.flip(-1).argmax(dim=-1, keepdim=True)).flip(-1),
+        "first": here & (place == 0),
+        "nearest": here & (place == apart.argmin(dim=-1, keepdim=True)),
+        "index": iou.argmax(dim=-1),
     }.get(flaw, right)
-    return chosen, {"best only": iou.amax(dim=-1), "masked": iou * here}.get(flaw, iou)
+    ious = {
+        "best only": iou.amax(dim=-1),
+        "masked": iou * here,
+        "chosen": iou * right,
+        "extra axis": iou[..., None],
+    }
+    return (iou, chosen) if flaw == "order" else (chosen, ious.get(flaw, iou))
 
 
 _NEEDS_A_PREDICTOR = (
@@ -402,6 +723,43 @@ RESPONSIBLE_PREDICTORS = Exercise(
                 "zeroes the IoUs of empty cells",
                 "The choice is right. Does the docstring ask you to mask the IoUs as well?",
             ),
+            "no axis": (
+                "lines `occupied` up with the predictors",
+                "One cell is right, but with several, `occupied` masks predictors and not cells. "
+                "Broadcasting matches axes from the end: what shape must it have?",
+            ),
+            "last": (
+                "gives a tie to the last predictor",
+                "Of two equal predictors you took the later. Which does the docstring choose?",
+            ),
+            "first": (
+                "always chooses the first predictor",
+                "The first predictor is marked, however the others fit. Over which axis do you "
+                "compare the IoUs?",
+            ),
+            "nearest": (
+                "chooses by the distance of the centres",
+                "That is the predictor whose centre is nearest. Which measure does the docstring "
+                "name?",
+            ),
+            "index": (
+                "returns the predictor's index",
+                "That says which predictor is best, with one number for each cell. What shape and "
+                "type should the first result have?",
+            ),
+            "chosen": (
+                "zeroes the other predictors' IoUs",
+                "The choice is right, but only the chosen predictors have an IoU. Whose IoUs are "
+                "wanted?",
+            ),
+            "extra axis": (
+                "keeps an axis of size 1",
+                "The IoUs still have the axis of the one object. What shape should they have?",
+            ),
+            "order": (
+                "returns the IoUs first",
+                "Both results are right. Which does the docstring put first?",
+            ),
         },
     ),
 )
@@ -414,6 +772,7 @@ _PATTERNS: Mapping[str, list[Any]] = {
         [[[0, 1], [0, 0]], [[1, 0], [0, 1]]],
         [[[0, 0], [0, 0]], [[0, 0], [1, 0]]],
     ],
+    "two occupied cells": [[0, 1], [1, 0]],
     "an image with no objects": [[0, 0], [0, 0]],
 }
 
@@ -424,22 +783,46 @@ def _box_loss_cases(draw: Draw) -> Iterator[Case]:
         codes = draw.uniform(*responsible.shape, 4, low=0.05, high=0.95)
         gt_codes = draw.uniform(*responsible.shape[:-1], 4, low=0.05, high=0.95)
         yield Case(name, codes=codes, gt_codes=gt_codes, responsible=responsible)
+    yield Case(
+        "outputs that are negative or far above 1",
+        codes=draw.uniform(1, 2, 4, low=2, high=30) * torch.tensor([1, -1, -1, 1]),
+        gt_codes=draw.uniform(1, 4, low=0.05, high=0.95),
+        responsible=torch.tensor([[True, False]]),
+    )
 
 
 def _flawed_box_loss(flaw: str, codes: Tensor, gt_codes: Tensor, responsible: Tensor) -> Tensor:
-    if flaw == "roots":
+    if flaw in ("roots", "squares"):
+        power = 0.5 if flaw == "roots" else 2
         codes, gt_codes = (
-            torch.cat([x[..., :2], x[..., 2:].sqrt()], -1) for x in (codes, gt_codes)
+            torch.cat([x[..., :2], x[..., 2:] ** power], -1) for x in (codes, gt_codes)
         )
-    errors = codes - gt_codes[..., None, :]
+    codes = {"clamped": codes.clamp(min=0), "zeroed": codes * responsible[..., None]}.get(
+        flaw, codes
+    )
+    errors = codes - (gt_codes if flaw == "no axis" else gt_codes[..., None, :])
+    rows = {
+        "absolute": errors.abs().sum(dim=-1),
+        "signed": errors.sum(dim=-1),
+        "sum first": errors.sum(dim=-1).square(),
+        "distance": errors.norm(dim=-1),
+        "centres": errors[..., :2].square().sum(dim=-1),
+    }.get(flaw, errors.square().sum(dim=-1))
     counted = {
         "everyone": torch.ones_like(responsible),
+        "zeroed": torch.ones_like(responsible),
         "siblings": responsible.any(dim=-1, keepdim=True),
+        "others": ~responsible,
     }.get(flaw, responsible)
-    total = ((errors.abs() if flaw == "absolute" else errors.square()).sum(dim=-1) * counted).sum()
+    total, objects = (rows * counted).sum(), responsible.sum().clamp(min=1)
     return {
         "weight": 5 * total,
-        "mean": total / (4 * responsible.sum()).clamp(min=1),
+        "mean": total / (4 * objects),
+        "objects": total / objects,
+        "predictors": total / responsible.numel(),
+        "quarter": total / 4,
+        "half": total / 2,
+        "unsummed": rows * counted,
     }.get(flaw, total)
 
 
@@ -468,6 +851,63 @@ _BOX_LOSS_FLAWS = {
         "takes a mean",
         "That is the mean of the squared errors. What does the docstring ask for?",
     ),
+    "squares": (
+        "squares the roots",
+        "That is the error in w and h, which lets large boxes drown small ones. What does "
+        "equation 3 compare?",
+    ),
+    "clamped": (
+        "clamps the outputs",
+        "A negative output costs no more than 0 would, and gets no gradient. Does anything here "
+        "need it to be positive?",
+    ),
+    "zeroed": (
+        "zeroes the other predictors' codes",
+        "A code of zeros is still far from the target, and adds to your sum. Is it the code or "
+        "its error that should be masked?",
+    ),
+    "no axis": (
+        "lines the cells up with the predictors",
+        "One cell is right, but with several, a predictor meets another cell's target. "
+        "Broadcasting matches axes from the end: what shape must `gt_codes` have?",
+    ),
+    "signed": (
+        "does not square the errors",
+        "Errors of opposite sign cancel in your sum. What does YOLO do to each error first?",
+    ),
+    "sum first": (
+        "squares the errors' sum",
+        "Errors of opposite sign cancel before you square them. Which comes first?",
+    ),
+    "distance": (
+        "sums distances",
+        "You take the root of each predictor's squared errors. Does the docstring?",
+    ),
+    "centres": (
+        "leaves out the size",
+        "Only x and y are in your sum. How many numbers has a code?",
+    ),
+    "others": (
+        "trains the other predictors",
+        "Your sum holds every predictor but the responsible ones. Which have an object?",
+    ),
+    "objects": (
+        "divides by the objects",
+        "That is the mean over the responsible predictors. What does the docstring ask for?",
+    ),
+    "predictors": (
+        "divides by all the predictors",
+        "That is a mean over all the predictors. What does the docstring ask for?",
+    ),
+    "quarter": (
+        "averages the four errors",
+        "That is a quarter of the loss. How are a predictor's four errors combined?",
+    ),
+    "half": ("halves the loss", "That is half of the loss. Does the docstring have a factor?"),
+    "unsummed": (
+        "returns a loss for each predictor",
+        "The values are right, but have not been added up. What shape should you return?",
+    ),
 }
 
 GRID_BOX_LOSS = Exercise(
@@ -491,20 +931,41 @@ def _confidence_cases(draw: Draw) -> Iterator[Case]:
     for name, pattern in _PATTERNS.items():
         yield case(name, pattern, 0.5)
     yield case("another weight", [[0, 0], [0, 1]], draw.integer(1, 3) / 10)
+    yield case("a weight of 0", [[1, 0]], 0.0)
+    yield case("a weight above 1", [[0, 1]], draw.integer(2, 4))
+    yield Case(
+        "confidences outside 0 to 1, and a responsible predictor that misses",
+        confidences=draw.uniform(2, 2, low=2, high=9) * torch.tensor([[-1], [1]]),
+        iou=torch.tensor([[0, 0], [0.2, 0.6]]),
+        responsible=torch.tensor([[True, False], [False, True]]),
+        no_object_weight=0.5,
+    )
 
 
 def _flawed_confidence_loss(
     flaw: str, confidences: Tensor, iou: Tensor, responsible: Tensor, weight: float
 ) -> Tensor:
+    confidences = {"sigmoid": confidences.sigmoid(), "clamped": confidences.clamp(0, 1)}.get(
+        flaw, confidences
+    )
+    responsible = ~responsible if flaw == "inverted" else responsible
     target = {"one": torch.ones_like(iou), "leak": iou}.get(flaw, iou.detach())
     others = {
         "sibling": ~responsible.any(dim=-1, keepdim=True),
         "no background": torch.zeros_like(responsible),
+        "twice": torch.ones_like(responsible),
     }.get(flaw, ~responsible)
-    found = ((confidences - target).square() * responsible).sum()
-    rest = ((confidences - iou.detach() * (flaw == "iou for all")).square() * others).sum()
-    weight = {"unweighted": 1.0, "fixed": 0.5, "squared": weight**2}.get(flaw, weight)
-    total = found + weight * rest
+    cost = torch.abs if flaw == "absolute" else torch.square
+    found = (cost(confidences - target) * responsible).sum()
+    rest = (cost(confidences - iou.detach() * (flaw == "iou for all")) * others).sum()
+    total = {
+        "unweighted": found + rest,
+        "fixed": found + 0.5 * rest,
+        "squared": found + weight**2 * rest,
+        "weights all": weight * (found + rest),
+        "weights objects": weight * found + rest,
+        "means": found / responsible.sum().clamp(min=1) + weight * rest / others.sum(),
+    }.get(flaw, found + weight * rest)
     return total / responsible.numel() if flaw == "mean" else total
 
 
@@ -548,6 +1009,43 @@ _CONFIDENCE_FLAWS = {
     "mean": (
         "takes a mean",
         "That is the mean over all predictors. What does the docstring ask for?",
+    ),
+    "sigmoid": (
+        "applies a sigmoid",
+        "You squash the confidences first, as YOLOv2 does. In what form does the docstring give "
+        "them?",
+    ),
+    "clamped": (
+        "clamps the confidences",
+        "A confidence outside 0 to 1 costs no more than one at the limit, and gets no gradient. "
+        "What would bring it back?",
+    ),
+    "inverted": (
+        "swaps the two kinds of predictor",
+        "The responsible predictors are pulled to 0, and the others to their IoUs. What does true "
+        "mean in `responsible`?",
+    ),
+    "twice": (
+        "counts responsible predictors as background too",
+        "A responsible predictor is pulled to its IoU and to 0 at once. Which predictors have the "
+        "target 0?",
+    ),
+    "absolute": (
+        "sums absolute errors",
+        "That is the sum of the errors' sizes. What does YOLO do to each error first?",
+    ),
+    "weights all": (
+        "weights every predictor",
+        "The responsible predictors' errors have been weighted too. Whose errors does "
+        "`no_object_weight` multiply?",
+    ),
+    "weights objects": (
+        "weights the responsible predictors",
+        "The weight has gone to the wrong term. Whose errors does `no_object_weight` multiply?",
+    ),
+    "means": (
+        "takes the mean of each term",
+        "Each of your two terms is a mean. What does the docstring ask for?",
     ),
 }
 
@@ -619,7 +1117,7 @@ BREAK_TARGETS = Exercise(
 )
 
 EXERCISES = (
-    SPLIT_GRID,
+    must_pass_gradients(SPLIT_GRID, "one cell, two predictors, three classes", "grid"),
     must_take_batches(CENTRE_CELLS),
     must_take_batches(ENCODE_GRID_BOXES),
     DECODE_GRID_BOXES,

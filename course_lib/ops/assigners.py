@@ -64,7 +64,8 @@ def rescue_best_anchors(iou: Tensor, matches: Tensor) -> Tensor:
     Returns:
         (A,) a copy of `matches` in which each rescued anchor has the index of the object that *it*
         overlaps most (the first, if two tie). Unlike in `force_best_anchors`, that need not be the
-        one that rescued it. An object whose IoUs are all 0 rescues nothing.
+        one that rescued it. An object whose IoUs are all 0 rescues nothing. Only equal IoUs
+        tie, however close two others are.
     """
     if iou.shape[-2] == 0:
         return matches.clone()

@@ -23,6 +23,7 @@ def split_grid(grid: Tensor, predictors: int) -> tuple[Tensor, Tensor, Tensor]:
 
     Returns:
         The box codes (..., B, 4), the confidences (..., B) and the class probabilities (..., C).
+        The network trains through all three, so they must keep the gradient.
     """
     per_predictor = grid[..., : 5 * predictors].unflatten(-1, (predictors, 5))
     return per_predictor[..., :4], per_predictor[..., 4], grid[..., 5 * predictors :]

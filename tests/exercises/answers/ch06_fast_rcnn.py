@@ -91,6 +91,20 @@ def region_mistakes(right):
     ]
 
 
+def by_tents(feature, ys, xs):
+    def tents(points, cells):
+        return (1 - (points.clamp(0, cells - 1 - 1e-6)[:, None] - torch.arange(cells)).abs()).relu()
+
+    return tents(ys, feature.shape[1]) @ feature @ tents(xs, feature.shape[2]).T
+
+
+def label_in_steps(iou, low, high):
+    best, labels = iou.max(-2)
+    labels[(best >= low) & (best < high)] = -1
+    labels[best < high] = -2
+    return labels
+
+
 def label(iou, low, high, axis=-2, middle=-1, bottom=-2):
     labels, best = iou.argmax(axis), iou.amax(axis)
     labels[best < high] = middle
@@ -105,29 +119,40 @@ def smooth(x, y, beta, bowl=None, drop=None):
     return small * square + (1 - small) * (e - (beta / 2 if drop is None else drop))
 
 
-def multitask(logits, offsets, labels, targets, beta, regress=range(2), skip=True, per=None):
+def multitask(
+    logits,
+    offsets,
+    labels,
+    targets,
+    beta,
+    regress=lambda own, k: own < k,
+    skip=True,
+    per=None,
+    logs=F.log_softmax,
+):
     total, box, count = 0 * logits.sum(), 0 * offsets.sum(), 0
+    k = offsets.shape[1]
     for row, own in enumerate(labels.tolist()):
         if own == -2 and skip:
             continue
-        own = 2 if own == -2 else own
+        own = k if own == -2 else own
         count += 1
-        total = total - logits[row].log_softmax(0)[own]
-        if own in regress:
-            box = box + smooth(offsets[row, min(own, 1)], targets[row], beta).sum()
-    boxes = count if per is None else per(labels)
+        total = total - logs(logits[row], 0)[own]
+        if regress(own, k):
+            box = box + smooth(offsets[row, min(own, k - 1)], targets[row], beta).sum()
+    boxes = count if per is None else per(labels, k)
     return total / max(1, count), box / max(1, boxes)
 
 
 RIGHT = {
     "pool_bins": [bins_by_loops],
     "roi_pool": [pool, torchvision.ops.roi_pool],
-    "bilinear_grid": [by_grid_sample, four_corners],
+    "bilinear_grid": [by_grid_sample, four_corners, by_tents],
     "roi_align": [align, torchvision.ops.roi_align],
     "label_regions": [label],
     "smooth_l1_loss": [smooth, lambda x, y, b: F.smooth_l1_loss(x, y, reduction="none", beta=b)],
     "multitask_loss": [multitask, lambda *given: list(multitask(*given))],
-    "break_interpolation": [lambda: (torch.tensor([3, 4]), 0)],
+    "break_interpolation": [lambda: (torch.tensor([3, 4]), 0), lambda: ([-1e-9], 0)],
 }
 
 WRONG = {
@@ -138,18 +163,37 @@ WRONG = {
         ("rounds both ends of a bin down", partial(bins_by_loops, up=int)),
         ("lets bins leave the map", partial(bins_by_loops, clamp=False)),
         ("clamps to the last cell", lambda s, e, bins, n: bins_by_loops(s, e, bins, n - 1)),
+        ("rounds negative halves up", partial(bins_by_loops, whole=lambda x: math.floor(x + 0.5))),
+        (
+            "rounds negative edges towards zero",
+            partial(bins_by_loops, whole=lambda x: int(x + 0.5)),
+        ),
+        (
+            "clamps the RoI before cutting it",
+            lambda s, e, bins, n: bins_by_loops(s.clamp(0, n), e.clamp(0, n), bins, n),
+        ),
     ],
     "roi_pool": [
         *region_mistakes(pool),
         ("averages the bin", partial(pool, reduce=lambda block: block.mean((1, 2)))),
         ("takes one maximum for all channels", partial(pool, reduce=torch.max)),
         ("fails on an empty bin", partial(pool, guard=False)),
+        ("never goes below 0", lambda *given: pool(*given).relu()),
+        (
+            "takes a constant for minus infinity",
+            partial(pool, reduce=lambda block: block.amax((1, 2)).clamp(min=-9999)),
+        ),
+        (
+            "is cut off from the gradient",
+            partial(pool, reduce=lambda block: torch.tensor([c.max().item() for c in block])),
+        ),
     ],
     "bilinear_grid": [
         ("takes the nearest cell", partial(by_grid_sample, mode="nearest")),
         ("gives the far cell the larger weight", partial(four_corners, flip=True)),
         ("wraps round at the border", partial(four_corners, inside=False)),
         ("reads past the last cell", partial(four_corners, guard=False)),
+        ("is cut off from the gradient", lambda f, *at: four_corners(torch.tensor(f.numpy()), *at)),
     ],
     "roi_align": [
         *region_mistakes(align),
@@ -159,6 +203,9 @@ WRONG = {
         ("shifts by half a pixel", half_a_pixel),
         ("samples at the corners", partial(align, inset=0)),
         ("takes the largest sample", partial(align, reduce=torch.amax)),
+        ("sums the samples", partial(align, reduce=torch.sum)),
+        ("always takes two samples", lambda m, b, n, s, _, aligned: align(m, b, n, s, 2, aligned)),
+        ("is cut off from the gradient", lambda *given: align(*given).tolist()),
     ],
     "label_regions": [
         ("takes the maximum on the wrong axis", partial(label, axis=-1)),
@@ -166,6 +213,9 @@ WRONG = {
         ("uses the anchors' rule", partial(label, middle=-2, bottom=-1)),
         ("treats ignored regions as background", partial(label, bottom=-1)),
         ("writes 0 for background", partial(label, middle=0)),
+        ("ignores the background too", label_in_steps),
+        ("fixes the high threshold", lambda iou, low, high: label(iou, low, 0.5)),
+        ("allows a tolerance", lambda iou, low, high: label(iou.round(decimals=4), low, high)),
     ],
     "smooth_l1_loss": [
         ("breaks at beta: the square is not divided by it", partial(smooth, bowl=1)),
@@ -178,14 +228,20 @@ WRONG = {
         ),
     ],
     "multitask_loss": [
-        ("regresses background", partial(multitask, regress=range(3))),
-        ("takes class 0 for background", partial(multitask, regress=[1])),
+        ("regresses background", partial(multitask, regress=lambda own, k: True)),
+        ("takes class 0 for background", partial(multitask, regress=lambda own, k: 0 < own < k)),
         ("treats ignored regions as background", partial(multitask, skip=False)),
         (
             "divides the box loss by the objects",
-            partial(multitask, per=lambda labels: sum(k in (0, 1) for k in labels.tolist())),
+            partial(multitask, per=lambda labels, k: sum(0 <= x < k for x in labels.tolist())),
         ),
         ("applies the softmax twice", lambda x, *rest: multitask(F.softmax(x, 1), *rest)),
+        ("loses far-out logits", partial(multitask, logs=lambda x, dim: x.softmax(dim).log())),
+        (
+            "loses far-out logits",
+            partial(multitask, logs=lambda x, dim: (x.softmax(dim) + 1e-9).log()),
+        ),
+        ("adds the two terms", lambda *given: sum(multitask(*given))),
         ("is cut off from the gradient", lambda *given: tuple(x.item() for x in multitask(*given))),
     ],
     "break_interpolation": [

@@ -16,10 +16,10 @@ def flatten_by_loops(output, v, order="rck"):
     return torch.stack([output[:, p["k"] * v : p["k"] * v + v, p["r"], p["c"]] for p in named], 1)
 
 
-def rescue(iou, matches, ties=True, above=0, own=True, copy=True):
+def rescue(iou, matches, ties=True, above=0, own=True, copy=True, slack=0):
     result = matches.clone() if copy else matches
     for m, row in enumerate(iou):
-        for a in torch.where(row == row.max())[0][: None if ties else 1]:
+        for a in torch.where(row >= row.max() - slack)[0][: None if ties else 1]:
             if row[a] > above:
                 result[a] = iou[:, a].argmax() if own else m
     return result
@@ -58,6 +58,30 @@ def sample(matches, count, share, least=0, background=(-1,), fill=True, pick=ran
     return torch.tensor(drawn)
 
 
+def sample_by_lots(matches, count, share, seed=None):
+    if seed is not None:
+        torch.manual_seed(seed)
+    drawn = torch.zeros_like(matches, dtype=torch.bool)
+    for row, out in zip(matches, drawn, strict=True):
+        for kind, most in (row >= 0, int(count * share)), (row == -1, count):
+            anchors = kind.nonzero()[:, 0]
+            out[anchors[torch.randperm(len(anchors))[: most - out.sum()]]] = True
+    return drawn
+
+
+def a_run(items, n):
+    start = int(torch.randint(len(items) - n + 1, ()))
+    return items[start : start + n]
+
+
+def with_replacement(items, n):
+    return [items[i] for i in torch.randint(len(items), (n,))] if n else []
+
+
+def places(items, n):
+    return torch.randperm(len(items))[:n].tolist()
+
+
 def loss(logits, offsets, targets, positive, sampled, beta, moved=None, entropy=None):
     moved = positive & sampled if moved is None else moved(positive, sampled)
     entropy = entropy or (lambda x, y: F.softplus(x * (1 - 2 * y)).sum())
@@ -71,21 +95,33 @@ def loss_on_every_anchor(logits, offsets, targets, positive, sampled, beta):
     return F.binary_cross_entropy_with_logits(logits, positive.float()), box
 
 
-def select(boxes, scores, size, before, after, threshold, least, small_first=False):
-    scores, best = (column[:before] for column in scores.sort(descending=True, stable=True))
+def select(
+    boxes, scores, size, before, after, threshold, least, small_first=False, descending=True
+):
+    scores, best = (column[:before] for column in scores.sort(descending=descending, stable=True))
     clipped = torchvision.ops.clip_boxes_to_image(boxes[best], size)
     large = torchvision.ops.remove_small_boxes(boxes[best] if small_first else clipped, least)
     return clipped[large[torchvision.ops.nms(clipped[large], scores[large], threshold)[:after]]]
+
+
+def select_by_width(boxes, scores, size, before, after, threshold, least):
+    best = scores.argsort(descending=True, stable=True)[:before]
+    clipped = torchvision.ops.clip_boxes_to_image(boxes[best], size)
+    wide = clipped[:, 2] - clipped[:, 0] >= least
+    return select(clipped[wide], scores[best][wide], size, before, after, threshold, 0)
 
 
 RIGHT = {
     "flatten_head": [flatten_by_loops],
     "rescue_best_anchors": [rescue],
     "offset_targets": [targets],
-    "sample_balanced": [sample],
+    "sample_balanced": [sample, sample_by_lots],
     "rpn_loss": [loss, lambda *given: list(loss(*given))],
     "select_proposals": [select],
-    "break_proposals": [lambda: [[80, 10, 100, 40], [80, 10, 150, 40]]],
+    "break_proposals": [
+        lambda: [[80, 10, 100, 40], [80, 10, 150, 40]],
+        lambda: [[-10, 0, 0.5, 50]],
+    ],
 }
 
 WRONG = {
@@ -93,6 +129,10 @@ WRONG = {
         ("reshapes without moving the channels", lambda x, v: x.view(len(x), -1, v)),
         ("lists the anchors shape by shape", partial(flatten_by_loops, order="krc")),
         ("walks down the columns", lambda x, v: x.transpose(1, 3).reshape(len(x), -1, v)),
+        (
+            "is cut off from the gradient",
+            lambda x, v: torch.tensor(flatten_by_loops(x, v).tolist()),
+        ),
     ],
     "rescue_best_anchors": [
         ("takes the maximum on the wrong axis", rescue_by_columns),
@@ -101,6 +141,9 @@ WRONG = {
         ("gives the anchor to the last object that rescued it", partial(rescue, own=False)),
         ("rescues nothing", partial(rescue, above=0.7)),
         ("changes its input", partial(rescue, copy=False)),
+        ("takes a near tie for a tie", partial(rescue, slack=1e-7)),
+        ("asks for more than a faint overlap", partial(rescue, above=1e-3)),
+        ("uses chapter 4's rule", partial(rescue, ties=False, own=False)),
     ],
     "offset_targets": [
         ("lets -1 index the last object", partial(targets, least=-2)),
@@ -116,6 +159,22 @@ WRONG = {
         ("draws too many positives", lambda m, count, share: sample(m, count, 1)),
         ("uses one quota for the batch", lambda m, *rest: sample(m.view(1, -1), *rest).view_as(m)),
         ("always draws the same anchors", partial(sample, pick=lambda items, n: items[:n])),
+        ("draws the same sample on every call", partial(sample_by_lots, seed=0)),
+        ("draws the same sample on every call", partial(sample_by_lots, seed=42)),
+        ("gives anchors unequal chances", partial(sample, pick=a_run)),
+        ("draws a varying number", partial(sample, pick=with_replacement)),
+        ("takes a place in the list for an anchor", partial(sample, pick=places)),
+        (
+            "treats ignored anchors as positives",
+            lambda m, *rest: sample(m.masked_fill(m == -2, 0), *rest),
+        ),
+        ("draws too many negatives", lambda m, n, share: sample(m, n, share) | (m == -1)),
+        (
+            "fills up with positives",
+            lambda m, n, share: sample(m, n, max(share, 1.001 - int((m == -1).sum(1).min()) / n)),
+        ),
+        ("draws no sample", lambda m, n, share: m != -2),
+        ("returns numbers for a mask", lambda *given: sample(*given).long()),
     ],
     "rpn_loss": [
         ("regresses negatives", partial(loss, moved=lambda positive, sampled: sampled)),
@@ -125,8 +184,9 @@ WRONG = {
         ),
         ("trains anchors outside the sample", loss_on_every_anchor),
         ("applies the sigmoid twice", lambda logits, *rest: loss(torch.sigmoid(logits), *rest)),
+        ("loses far-out logits", lambda logits, *rest: loss(logits.clamp(-30, 30), *rest)),
         (
-            "takes the sigmoid and then the cross-entropy",
+            "loses far-out logits",
             partial(loss, entropy=lambda x, y: torch.nn.BCELoss(reduction="sum")(x.sigmoid(), y)),
         ),
         ("is cut off from the gradient", lambda *given: tuple(x.item() for x in loss(*given))),
@@ -143,10 +203,15 @@ WRONG = {
             lambda b, s, size, *rest: select(b, s, (size[1], size[0]), *rest),
         ),
         ("measures boxes before clipping them", partial(select, small_first=True)),
+        ("keeps the worst before NMS", partial(select, descending=False)),
+        ("ranks by the sigmoid", lambda b, s, *rest: select(b, s.sigmoid(), *rest)),
+        ("measures only the width", select_by_width),
+        ("fixes the threshold at 0.7", lambda *given: select(*given[:5], 0.7, given[6])),
         ("uses an unstable sort", unstable(select, 1)),
     ],
     "break_proposals": [
         ("offers a box that is not valid", lambda: [[50, 50, 10, 10]]),
+        ("offers a box outside the image", lambda: [[110, 10, 150, 50]]),
         ("tries boxes inside the image", lambda: [[10, 10, 50, 50], [12, 10, 52, 50]]),
         (
             "tries boxes whose fate clipping does not change",

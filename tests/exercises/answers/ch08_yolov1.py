@@ -98,6 +98,7 @@ WRONG = {
         ("takes all the boxes before the confidences", split_boxes_first),
         ("takes the confidence first", partial(split_by_stacking, box=slice(1, 5), confidence=0)),
         ("keeps an axis of size 1", partial(split_by_stacking, confidence=slice(4, 5))),
+        ("is cut off from the gradient", lambda g, b: [x.numpy() for x in split_by_stacking(g, b)]),
     ],
     "centre_cells": [
         (
@@ -112,6 +113,7 @@ WRONG = {
             lambda b, side, s: in_cells(b, side, s).round().long().clip(0, s - 1),
         ),
         ("swaps column and row", lambda *given: cells_by_loop(*given)[..., ::-1]),
+        ("adds an epsilon", lambda b, side, s: (in_cells(b, side, s) + 1e-3).long().clip(0, s - 1)),
         ("returns floats", lambda b, side, s: in_cells(b, side, s).floor().clip(0, s - 1)),
         (
             "takes axis 1 for the last axis",
@@ -123,12 +125,20 @@ WRONG = {
         ("measures the size in cells", partial(encode, unit="cell")),
         ("measures from the middle of the cell", partial(encode, origin=0.5)),
         ("takes a remainder at the border", partial(encode, wrap=True)),
+        (
+            "clamps the size to the image",
+            lambda *given: torch.cat(
+                [encode(*given)[..., :2], encode(*given)[..., 2:].clamp(0, 1)], -1
+            ),
+        ),
     ],
     "decode_grid_boxes": [
         ("omits the cell offset", partial(decode, corner=lambda row, column: (0, 0))),
         ("adds the row to x", partial(decode, corner=lambda row, column: (row, column))),
         ("does not square the roots", partial(decode, power=1)),
         ("applies a sigmoid", partial(decode, squash=torch.sigmoid)),
+        ("clamps the offsets", partial(decode, squash=lambda v: v.clamp(0, 1))),
+        ("clips the boxes", lambda codes, side: decode(codes, side).clamp(0, side)),
         ("stays in fractions of the image", lambda codes, side: decode(codes, 1)),
     ],
     "responsible_predictors": [
@@ -149,6 +159,7 @@ WRONG = {
         ("sums absolute errors", partial(box_loss, loss=F.l1_loss)),
         ("takes a mean", partial(box_loss, reduction="mean")),
         ("multiplies by 5", lambda *given: 5 * box_loss(*given)),
+        ("clamps the outputs", lambda codes, *rest: box_loss(codes.relu(), *rest)),
         ("is cut off from the gradient", lambda *given: box_loss(*given).item()),
     ],
     "grid_confidence_loss": [
@@ -157,6 +168,7 @@ WRONG = {
         ("lets the gradient into the IoU", partial(confidence_loss, target=lambda iou: iou)),
         ("omits the no-object weight", lambda c, iou, r, _: confidence_loss(c, iou, r, 1)),
         ("fixes the weight at 0.5", lambda c, iou, r, _: confidence_loss(c, iou, r, 0.5)),
+        ("clamps the confidences", lambda c, *rest: confidence_loss(c.clamp(0, 1), *rest)),
     ],
     "break_targets": [
         ("offers objects that are not valid", lambda: ([PERSON, CAR], [0, 3])),
