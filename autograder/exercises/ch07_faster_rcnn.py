@@ -169,7 +169,7 @@ def _flawed_rescue(flaw: str, iou: Tensor, matches: Tensor) -> Tensor:
         return matches
     best = iou.amax(dim={"axis": (0,), "overall": (0, 1)}.get(flaw, (1,)), keepdim=True)
     rescues = iou >= best - (1e-4 if flaw == "tolerance" else 0)
-    rescues &= best > {"zero": -1, "faint": 1e-6, "low": 0.3}.get(flaw, 0)
+    rescues &= best > {"zero": -1, "epsilon": 1e-6, "faint": 0.01, "low": 0.3}.get(flaw, 0)
     rescues &= (iou > 0) | (flaw == "zero")
     if flaw in ("first", "forced"):
         rescues &= rescues.cumsum(dim=1) == 1
@@ -269,6 +269,11 @@ _RESCUE_FLAWS = {
         "gives rescued anchors object 0",
         "A rescued anchor has become 0, whatever its object. Which object does the docstring give "
         "it to?",
+    ),
+    "epsilon": (
+        "takes a tiny IoU for 0",
+        "An object that barely touches its best anchor has rescued nothing. Does comparing with 0 "
+        "need an epsilon?",
     ),
 }
 
@@ -448,8 +453,8 @@ def _sample_cases(draw: Draw) -> Iterator[Case]:
         return Case(name, matches=matches, count=count, positive_fraction=fraction)
 
     yield case(_EVEN_CHANCES, _EVEN_COUNT, 0.25, (4, 12, 4))
-    yield case("too few positives", 6, 0.5, (1, 8, 1))
-    yield case("too few negatives", 7, 0.5, (5, 2, 3))
+    yield case("too few positives", 6, 0.5, (2, 8, 1))
+    yield case("too few negatives", 7, 0.5, (6, 2, 3))
     yield case("a crowded image and an empty one", 4, 0.5, (5, 4, 0), (0, 9, 0))
     yield case("a fraction of 0", 3, 0.0, (2, 5, 1))
     yield case("a fraction of 1", 3, 1.0, (4, 3, 1))
@@ -555,14 +560,16 @@ def _miscounted(case: Case, drawn: np.ndarray, wanted: np.ndarray) -> str:
     positives, negatives, ignored = ((drawn & kind).sum(axis=-1) for kind in kinds)
     most = int(count * case["positive_fraction"])
     right_positives, total = (positives == wanted[0]).all(), drawn.sum(axis=-1)
-    if drawn.all() or (drawn == ~kinds[2]).all():
-        return "all" if (total > count).any() else ""
-    if case.name == _EVEN_CHANCES:
-        if (total != total[0]).any() and not drawn[..., kinds[1].sum() :].any():
-            return "places"
-        takes_all = (positives == kinds[0].sum()).all() and negatives.any()
-        if drawn[:, matches > 0].all() and not takes_all:
-            return "object 0"
+    if (drawn | kinds[2]).all() and (total > count).any():
+        return "all"
+    later = (drawn & (matches > 0)).sum(axis=-1)
+    takes_all = (positives == kinds[0].sum(axis=1)).all() and negatives.any()
+    without_0 = later.any() and (later == (matches > 0).sum(axis=1).clip(max=most)).all()
+    if without_0 and not right_positives and not takes_all:
+        return "object 0"
+    longest = max(kind.sum(axis=1).max() for kind in kinds[:2])
+    if drawn.any() and (matches[:, longest:] != IGNORED).any() and not drawn[..., longest:].any():
+        return "places"
     if ignored.any():
         if right_positives and (total <= count).all():
             return "ignored"

@@ -190,8 +190,8 @@ def _placed_boxes(draw: Draw) -> Iterator[Case]:
     large = torch.tensor([[-20.0 - w, -60, 160, 150 + h]])
     yield Case("a box larger than the image", boxes=large, **exact)
 
-    # Cells are 12.4 pixels wide, so a centre at 12.5 is just inside the second.
-    straddling = torch.tensor([[12.0 - w, 43 - h, 13 + w, 43 + h]])
+    # Cells are 12.4 pixels wide, so a centre at 12.5 is just inside the second, and 37 in the third.
+    straddling = torch.tensor([[12.0 - w, 37 - h, 13 + w, 37 + h]])
     yield Case("a line between cells that splits a pixel", boxes=straddling, side=62, cells=5)
 
 

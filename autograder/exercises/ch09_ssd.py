@@ -10,7 +10,14 @@ from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.draws import MANY_TIES, Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
 from autograder.checks.finite import must_stay_finite
-from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off
+from autograder.checks.gradients import (
+    FAR_OUT,
+    SeveralLosses,
+    WithGradients,
+    cut_off,
+    must_not_saturate,
+    two_terms,
+)
 from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.detectors.ssd import (
@@ -32,19 +39,28 @@ def _shape_cases(draw: Draw) -> Iterator[Case]:
     yield case("one ratio", 4)
     yield case("the paper's two ratios", 2, 3)
     yield case("ratios that are not in order", 3, 1.5, 2)
+    yield Case("fractional sizes and an extreme ratio", size=0.75, next_size=2.5, ratios=(50,))
 
 
 def _flawed_shapes(flaw: str, size: float, next_size: float, ratios: Sequence[float]) -> Tensor:
-    between = {"mean": (size + next_size) / 2, "next": next_size}.get(
+    between = {"mean": (size + next_size) / 2, "next": next_size, "product": size * next_size}.get(
         flaw, (size * next_size) ** 0.5
     )
-    stretches = [ratio if flaw == "root" else ratio**0.5 for ratio in ratios]
+    ratios = {"sorted": sorted(ratios), "fixed": (2, 3)}.get(flaw, ratios)
+    stretches = [ratio if flaw in ("root", "width") else ratio**0.5 for ratio in ratios]
     side = between if flaw == "base" else size
-    wide = [(side * stretch, side / stretch) for stretch in stretches]
+    wide = [(side * stretch, side if flaw == "width" else side / stretch) for stretch in stretches]
     tall = [] if flaw == "wide" else [shape[::-1] for shape in wide]
     pairs = zip(*((tall, wide) if flaw == "tall" else (wide, tall)), strict=False)
     rest = wide + tall if flaw in ("wide", "grouped") else [s for pair in pairs for s in pair]
-    return torch.tensor([(size, size), (between, between), *rest], dtype=torch.float32)
+    small, large = (size, size), (between, between)
+    rows = {
+        "one square": [small, *rest],
+        "last": [small, *rest, large],
+        "first": [large, small, *rest],
+    }.get(flaw, [small, large, *rest])
+    shapes = torch.tensor(rows, dtype=torch.float32)
+    return {"truncates": shapes.trunc(), "rounds": shapes.round()}.get(flaw, shapes)
 
 
 _SHAPE_FLAWS = {
@@ -77,6 +93,44 @@ _SHAPE_FLAWS = {
         "The shapes are right, but a trained head depends on their order. Which row should "
         "follow the first wide box?",
     ),
+    "product": (
+        "omits the geometric mean's root",
+        "Your second square's side is the product of the sizes. Does that lie between them?",
+    ),
+    "width": (
+        "stretches one side only",
+        "Your boxes have the right ratio, but multiply a width by its height. Is that size × size?",
+    ),
+    "one square": (
+        "leaves out the second square",
+        "You have one square. What would match an object between this scale and the next?",
+    ),
+    "last": (
+        "puts the second square last",
+        "The shapes are right, but a trained head depends on their order. Which row is second?",
+    ),
+    "first": (
+        "puts the larger square first",
+        "The shapes are right, but a trained head depends on their order. Which square is first?",
+    ),
+    "sorted": (
+        "sorts the ratios",
+        "The shapes are right, but a trained head depends on their order. In what order do the "
+        "ratios come?",
+    ),
+    "fixed": (
+        "fixes the ratios",
+        "Those are the boxes for ratios of 2 and 3. Which argument holds the ones to use?",
+    ),
+    "truncates": (
+        "cuts the sides to whole pixels",
+        "Your sides have lost their fractions. Does a step of yours, or a tensor's type, make "
+        "them integers?",
+    ),
+    "rounds": (
+        "rounds the sides",
+        "Your sides are rounded to whole pixels. Must a default box have whole sides?",
+    ),
 }
 
 DEFAULT_BOX_SHAPES = Exercise(
@@ -101,6 +155,15 @@ def _claim_cases(draw: Draw) -> Iterator[Case]:
     yield case("a chain of second choices", [0, 0.2, 0.1, 0], [0.4, 0.3, 0, 0], [0.6, 0, 0, 0.2])
     yield case("an object that overlaps nothing", [0, 0, 0], [0.1, 0.3, 0.2])
     yield case("a loser with no second choice", [0.3, 0, 0], [0.4, 0.2, 0.1])
+    yield case("more objects than boxes", [0.6, 0.2], [0.4, 0.1], [0, 0.3])
+    yield case(
+        "a second choice that a third object fits better", [0.6, 0, 0], [0.4, 0.2, 0], [0, 0.3, 0.1]
+    )
+    yield Case(
+        "an object that barely touches a box",
+        iou=torch.tensor([[0, 4e-7]]),
+        matches=torch.tensor([-1, -1]),
+    )
     count = draw.integer(3, 6)
     yield Case("no objects", iou=torch.zeros(0, count), matches=torch.full((count,), ops.NEGATIVE))
 
@@ -108,14 +171,21 @@ def _claim_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_claim(flaw: str, iou: Tensor, matches: Tensor) -> Tensor:
     free = iou if flaw == "in place" else iou.clone()
     claimed = torch.full_like(matches, ops.NEGATIVE) if flaw == "fresh" else matches.clone()
-    for turn in range(len(iou)):
+    if flaw == "unmatched":
+        free[:, matches >= 0] = -1
+    if flaw == "needy":
+        free[matches[matches >= 0]] = -1
+    turns = {"once": min(1, len(iou)), "every box": iou.numel()}.get(flaw, len(iou))
+    for turn in range(turns):
         row = turn if flaw in ("order", "overwrite") else int(free.amax(dim=1).argmax())
+        if flaw == "ranked once":
+            row = int(iou.amax(dim=1).argsort(descending=True)[turn])
         column = int(free[row].argmax())
-        if free[row, column] > (-1 if flaw == "zero" else 0):
-            claimed[column] = row
-            free[:, column] = free[:, column] if flaw == "overwrite" else -1
-            free[row] = free[row] if flaw == "row" else -1
-    return claimed
+        if free[row, column] > {"zero": -1, "faint": 1e-6, "threshold": 0.5}.get(flaw, 0):
+            claimed[column] = claimed[column] if flaw == "keeps" and claimed[column] >= 0 else row
+            free[:, column] = free[:, column] if flaw in ("overwrite", "column") else -1
+            free[row] = free[row] if flaw in ("row", "every box") else -1
+    return matches.copy_(claimed) if flaw == "matches" else claimed
 
 
 _CLAIM_FLAWS = {
@@ -144,6 +214,53 @@ _CLAIM_FLAWS = {
         "strikes out the caller's matrix",
         "Striking out rows and columns has changed `iou` itself. Can you work on a `.clone()`?",
     ),
+    "column": (
+        "lets a worse pair take a claimed box",
+        "Two objects took the same box, and the one that fits it worse kept it. What must happen "
+        "to a box's column once it is claimed?",
+    ),
+    "every box": (
+        "lets objects claim every box they touch",
+        "An object goes on claiming for as long as it overlaps anything. What must happen to its "
+        "row once it has claimed?",
+    ),
+    "once": (
+        "settles only the best pair",
+        "Only one object has claimed. How often does the docstring repeat the step?",
+    ),
+    "ranked once": (
+        "ranks the objects only once",
+        "An object that lost its best box took its second from one that fits it better. When is "
+        "the best pair looked for?",
+    ),
+    "unmatched": (
+        "claims only unmatched boxes",
+        "Boxes that the threshold had matched are left out of the claiming. Does the docstring "
+        "spare them?",
+    ),
+    "needy": (
+        "lets only unmatched objects claim",
+        "Objects that already had a box are left out of the claiming. Does the docstring leave "
+        "them out?",
+    ),
+    "keeps": (
+        "keeps a claimed box's old match",
+        "A claimed box still has the object that the threshold gave it. Which should win?",
+    ),
+    "faint": (
+        "asks for more than a faint overlap",
+        "An object that barely touches a box has claimed nothing. What is all that the IoU must "
+        "exceed?",
+    ),
+    "threshold": (
+        "claims only above the threshold",
+        "Objects that fit badly have claimed nothing, and they need it most. What is all that the "
+        "IoU must exceed?",
+    ),
+    "matches": (
+        "writes into the caller's matches",
+        "Your claims have changed `matches` itself. Can you work on a copy?",
+    ),
 }
 
 CLAIM_IN_TURN = Exercise(
@@ -171,6 +288,7 @@ def _target_cases(draw: Draw) -> Iterator[Case]:
     yield case("background when every slot is used", [[a, b]], [[1, -1, 0, -1]])
     yield case("every box positive", [[b, 0, a]], [[2, 0, 1, 0]])
     yield case("an unused slot", [[c, a, -1]], [[1, -1, 0, 1]])
+    yield case("labels from a large set of classes", [[1200 + a, 0]], [[0, -1, 1]])
     yield case("two images", [[a, 0], [b, c]], [[1, -1, 0], [-1, 0, 1]])
     yield case("an empty image beside a full one", [[-1, -1], [c, b]], [[-1, -1, -1], [1, -1, 0]])
 
@@ -178,6 +296,14 @@ def _target_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_targets(flaw: str, labels: Tensor, matches: Tensor) -> Tensor:
     images = torch.arange(len(labels))[:, None] * (flaw != "image")
     found = labels[images, matches.clamp(min=0) if flaw == "clamped" else matches]
+    others = {
+        "early": (found * (matches >= 0)) + 1,
+        "binary": (matches >= 0).long(),
+        "float": softmax_targets(labels, matches).float(),
+        "unshifted": found.masked_fill(matches < 0, -1),
+    }
+    if flaw in others:
+        return others[flaw]
     shifted = (matches if flaw == "index" else found) + (flaw not in ("collides", "both"))
     if flaw in ("last", "clamped", "both"):
         return shifted
@@ -220,6 +346,25 @@ _TARGET_FLAWS = {
         "leaves background at -1",
         "A softmax has no output number -1. Which of its outputs is the background?",
     ),
+    "early": (
+        "adds 1 to the background too",
+        "Background has become 1, which means class 0. Which comes first, the shift or the "
+        "masking?",
+    ),
+    "binary": (
+        "marks every object with 1",
+        "Your targets say that a box has an object, but not of which class. Where is `labels` "
+        "used?",
+    ),
+    "float": (
+        "returns floats",
+        "The values are right, but a target is used as an index. Which type should it have?",
+    ),
+    "unshifted": (
+        "keeps the labels, with -1 for background",
+        "A softmax has no output number -1. Which output is the background, and where do the "
+        "classes go?",
+    ),
 }
 
 SOFTMAX_TARGETS = Exercise(
@@ -239,18 +384,37 @@ def _loss_cases(draw: Draw) -> Iterator[Case]:
     yield case("a background box and a positive", [[0, 2]], 3)
     yield case("as many boxes as classes", [[1, 0, 2]], 3)
     yield case("two images", [[0, 3, 0], [2, 0, 1]], 4)
-    yield case("a huge logit", [[1, 0]], 3, shift=190)
-    yield case("a hugely negative logit", [[2, 1]], 3, shift=-190)
+    yield case("two images of two boxes, and one class", [[0, 1], [1, 1]], 2)
+    yield case("a huge logit", [[1, 0, 2]], 3, shift=190)
+    far_out = case(FAR_OUT, [[1, 1, 1]], 3)
+    far_out["logits"][0, 1:] += torch.tensor([[190, -190, 60], [-190, -195, -185]])
+    yield far_out
 
 
 def _flawed_losses(flaw: str, logits: Tensor, targets: Tensor) -> Tensor:
+    if flaw == "classes last":
+        return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+    right = logits.log_softmax(dim=-1)
     logs = {
         "axis": logits.log_softmax(dim=1),
         "twice": logits.softmax(dim=-1).log_softmax(dim=-1),
-        "sign": -logits.log_softmax(dim=-1),
-    }.get(flaw, logits.log_softmax(dim=-1))
-    losses = -logs.gather(-1, targets[..., None])[..., 0]
-    return losses.mean() if flaw == "mean" else losses
+        "sign": -right,
+        "no log": right.exp(),
+        "no softmax": logits,
+        "bits": right / np.log(2),
+    }.get(flaw, right)
+    picked = {"background": 0 * targets, "shifted": (targets - 1) % logits.shape[-1]}.get(
+        flaw, targets
+    )
+    losses = -logs.gather(-1, picked[..., None])[..., 0]
+    return {
+        "mean": losses.mean(),
+        "sum": losses.sum(),
+        "extra axis": losses[..., None],
+        "flat": losses.flatten(),
+        "squeezed": losses.squeeze(),
+        "positives": losses * (targets > 0),
+    }.get(flaw, losses)
 
 
 _LOSS_FLAWS = {
@@ -269,6 +433,54 @@ _LOSS_FLAWS = {
     "mean": (
         "averages the losses",
         "That is the mean, and mining has to rank the boxes. What shape should you return?",
+    ),
+    "classes last": (
+        "gives `cross_entropy` the classes last",
+        "`F.cross_entropy` has taken your boxes for the classes. On which axis does it look for "
+        "them?",
+    ),
+    "no log": (
+        "omits the logarithm",
+        "That is minus the probability. What should a box that is sure and right cost?",
+    ),
+    "no softmax": (
+        "omits the softmax",
+        "That is minus the target's logit, whatever the others are. What turns logits into "
+        "probabilities?",
+    ),
+    "bits": (
+        "takes the logarithm to base 2",
+        "Your losses are 1.44 times too large. Which logarithm is ln?",
+    ),
+    "background": (
+        "scores every box as background",
+        "That is the loss for a target of 0. Where is `targets` used?",
+    ),
+    "shifted": (
+        "shifts the targets",
+        "You read the logit before the target's. Do the targets count the background already?",
+    ),
+    "sum": (
+        "sums the losses",
+        "That is the sum, and mining has to rank the boxes. What shape should you return?",
+    ),
+    "extra axis": (
+        "keeps an axis of size 1",
+        "The values are right, but the classes' axis is still there. What shape should you return?",
+    ),
+    "flat": (
+        "merges the images",
+        "The values are right, but in one list, and mining works image by image. What shape "
+        "should you return?",
+    ),
+    "squeezed": (
+        "drops the axis of a single image",
+        "With one image, the batch's axis has gone. Which axes does a bare `squeeze()` remove?",
+    ),
+    "positives": (
+        "gives background no loss",
+        "Background boxes cost nothing, so mining has nothing to rank. Is 0 a target like any "
+        "other?",
     ),
 }
 
@@ -303,6 +515,13 @@ def _mining_cases(draw: Draw) -> Iterator[Case]:
     yield case("an image with no positives", 2, "------", "-+----")
     yield case("a quota that is rounded down", 1.25, "+-+--+---")
     yield case("fewer negatives than the quota", 3, "+--+-")
+    yield case("a ratio below 1", 0.75, "+-+--", "-+---")
+    yield Case(
+        "losses of very different sizes",
+        losses=torch.tensor([[2e-9, 4e12, 5e-9, 3e4, 1e-9]]) * draw.integer(1, 2),
+        positive=torch.tensor([[False, True, False, False, False]]),
+        ratio=2,
+    )
     high, low = draw.scores(2).sort(descending=True).values.tolist()
     yield Case(
         "equal losses",
@@ -332,13 +551,18 @@ def _flawed_mining(flaw: str, losses: Tensor, positive: Tensor, ratio: float) ->
         keys[positive] = -1
     if flaw not in ("positives", "places"):
         keys = keys.masked_fill(positive, 0 if flaw == "zeroed" else -torch.inf)
-    order = keys.argsort(dim=1, descending=True, stable=True)
+    order = keys.argsort(dim=1, descending=flaw != "ascending", stable=True)
     if flaw == "last":
         order = keys.argsort(dim=1, stable=True).flip(1)
     count = positive.sum() if flaw == "batch" else positive.sum(dim=1, keepdim=True)
-    quota = (3 if flaw == "three" else ratio) * count
-    quota = quota if flaw == "up" else quota.long()
+    count = {"at least": count.clamp(min=1), "per image": 0 * count + 1}.get(flaw, count)
+    quota = {"three": 3, "whole": int(ratio)}.get(flaw, ratio) * count
+    quota = quota if flaw == "up" else quota.long() + (flaw == "plus 1")
     picked = (order if flaw == "order" else order.argsort(dim=1)) < quota
+    if flaw == "cutoff":
+        picked = keys >= keys.masked_fill(~picked, torch.inf).amin(dim=1, keepdim=True)
+    if flaw == "union":
+        return picked | positive
     return picked if flaw in ("positives", "overflow") else picked & ~positive
 
 
@@ -393,6 +617,38 @@ _MINING_FLAWS = {
         "overwrites the positives' losses",
         "The caller still needs the positives' losses. Can you use `masked_fill`, or a `.clone()`?",
     ),
+    "ascending": (
+        "sorts in ascending order",
+        "The positives, which you gave the lowest loss, come first, and then the easiest "
+        "negatives. Which way does a sort go unless it is told otherwise?",
+    ),
+    "at least": (
+        "mines an image with no positives",
+        "An image with no positives has picked some negatives. What is its quota?",
+    ),
+    "per image": (
+        "picks `ratio` in each image",
+        "Every image has picked `ratio` negatives. What should that be multiplied by?",
+    ),
+    "whole": (
+        "rounds the ratio down",
+        "You round the ratio before multiplying. What does the docstring round?",
+    ),
+    "plus 1": (
+        "picks one too many",
+        "Each image has picked one more than its quota. If ranks start at 0, which is the last of "
+        "three?",
+    ),
+    "cutoff": (
+        "picks every loss that reaches a cutoff",
+        "Losses that tie at the cutoff have all been picked, which overruns the quota. Which of "
+        "them come first?",
+    ),
+    "union": (
+        "returns the positives as well",
+        "The negatives are right, but every positive is marked too. What does the docstring ask "
+        "for?",
+    ),
 }
 
 
@@ -431,16 +687,30 @@ def _multibox_cases(draw: Draw) -> Iterator[Case]:
     yield case("images with unequal numbers of positives", "+h----", "+++hh-")
     yield case("an empty image beside a full one", "-----", "++hh-")
     yield case("no positives at all", "---", "---")
+    large = case("very large losses", "++h-")
+    yield Case(
+        large.name,
+        **large.arguments | {key: 1000 * large[key] for key in ("class_losses", "box_losses")},
+    )
 
 
 def _flawed_multibox(
     flaw: str, class_losses: Tensor, box_losses: Tensor, positive: Tensor, hard: Tensor
 ) -> tuple[Tensor, Tensor]:
     used, every = positive | hard, torch.ones_like(hard)
-    classified = {"all": every, "positives": positive, "hard": hard}.get(flaw, used)
+    classified = {"all": every, "positives": positive, "hard": hard, "and": positive & hard}.get(
+        flaw, used
+    )
     regressed = {"regress hard": used, "regress all": every}.get(flaw, positive)
     classes, boxes = class_losses * classified, box_losses * regressed
-    count = positive.sum().clamp(min=1)
+    count = {
+        "sums": torch.tensor(1),
+        "boxes": every.sum(),
+        "both used": used.sum(),
+        "plus 1": positive.sum() + 1,
+        "batch": torch.tensor(len(positive)),
+        "each at least": positive.sum(dim=1).clamp(min=1).sum(),
+    }.get(flaw, positive.sum()).clamp(min=1)
     if flaw == "images":
         count = positive.sum(dim=1, keepdim=True).clamp(min=1) * len(positive)
     class_count = used.sum().clamp(min=1) if flaw == "used" else count
@@ -477,6 +747,29 @@ _MULTIBOX_FLAWS = {
         "You divide each image by its own positives, so a positive in a crowd counts for less. "
         "Whose positives does the docstring count?",
     ),
+    "and": (
+        "asks a box to be positive and mined",
+        "Your class loss is always 0. Can a box be both a positive and a mined negative?",
+    ),
+    "sums": ("does not divide", "Those are the sums. What does the docstring divide them by?"),
+    "boxes": (
+        "divides by all the boxes",
+        "You divide by B × A. Should boxes that do not count change the loss?",
+    ),
+    "both used": (
+        "divides both terms by positives and negatives",
+        "Your divisor counts the mined negatives too. What does the docstring count?",
+    ),
+    "plus 1": (
+        "adds 1 to the divisor",
+        "You divide by one more than the number of positives. When should the divisor differ from "
+        "that number?",
+    ),
+    "batch": ("divides by the images", "You divide by B. What does the docstring count?"),
+    "each at least": (
+        "counts an empty image as one positive",
+        "An image with no positives has added 1 to your divisor. Whose count must be at least 1?",
+    ),
 }
 
 MULTIBOX_LOSS = must_stay_finite(
@@ -485,7 +778,7 @@ MULTIBOX_LOSS = must_stay_finite(
         cases=_multibox_cases,
         reference=multibox_loss,
         adapter=SeveralLosses(0, 1),
-        mistakes=(*flawed(_flawed_multibox, _MULTIBOX_FLAWS), cut_off(multibox_loss)),
+        mistakes=(*flawed(_flawed_multibox, _MULTIBOX_FLAWS), *two_terms(multibox_loss)),
     ),
     "divides by no positives",
     "With no positives you divide 0 by 0. What should the divisor be then?",
@@ -537,7 +830,7 @@ EXERCISES = (
     DEFAULT_BOX_SHAPES,
     CLAIM_IN_TURN,
     SOFTMAX_TARGETS,
-    SOFTMAX_LOSSES,
+    must_not_saturate(SOFTMAX_LOSSES),
     MINE_HARD_NEGATIVES,
     MULTIBOX_LOSS,
     BREAK_MINING,

@@ -12,7 +12,13 @@ from torch import Tensor
 from autograder.checks.comparing import as_array, show
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
-from autograder.checks.gradients import WithGradients, cut_off
+from autograder.checks.gradients import (
+    FAR_OUT,
+    WithGradients,
+    cut_off,
+    must_not_saturate,
+    must_pass_gradients,
+)
 from course_lib import ops
 from course_lib.detectors.yolov3 import PAPER
 from course_lib.layers import fpn
@@ -35,21 +41,32 @@ def _prior_cases(draw: Draw) -> Iterator[Case]:
     yield case("another box that is nearer in pixels to the worse prior", [(6, 8)])
     yield case("three boxes", [(28, 29), (5, 3), (5, 15)])
     yield case("two priors that tie", [(3, 3)], [(4, 2), (2, 4), (9, 8), (20, 30)])
+    yield case("boxes far larger and far smaller than any prior", [(900, 700), (0.25, 0.125)])
     yield case("a batch of images", [[(5, 3), (16, 6), (25, 22)], [(7, 16), (3, 4), (13, 7)]])
     yield Case("no boxes", boxes=torch.zeros(0, 4), priors=torch.tensor(_SHAPES).float())
 
 
 def _flawed_priors(flaw: str, boxes: Tensor, priors: Tensor) -> Tensor:
     sizes = boxes[..., 2:] - boxes[..., :2]
-    sizes = {"corner": boxes[..., 2:], "swap": sizes.flip(-1)}.get(flaw, sizes)
+    sizes = {"corner": boxes[..., 2:], "swap": sizes.flip(-1), "near corner": boxes[..., :2]}.get(
+        flaw, sizes
+    )
     fit = ops.shape_iou(sizes, priors)
     fit = {
         "position": ops.box_iou(boxes, F.pad(priors, (2, 0))),
         "pixels": -(sizes[..., None, :] - priors).square().sum(dim=-1),
         "area": -(sizes.prod(dim=-1)[..., None] - priors.prod(dim=-1)).abs(),
         "worst": -fit,
+        "ratio": -((sizes[..., :1] / sizes[..., 1:]) - priors[:, 0] / priors[:, 1]).abs(),
+        "shared": torch.minimum(sizes[..., None, :], priors).prod(dim=-1),
     }.get(flaw, fit)
-    return fit.argmax(dim=-2 if flaw == "axis" else -1)
+    best = fit.argmax(dim=-2 if flaw == "axis" else -1)
+    return {
+        "last": len(priors) - 1 - fit.flip(-1).argmax(dim=-1),
+        "values": fit.amax(dim=-1),
+        "level": best % 3,
+        "extra axis": best[..., None],
+    }.get(flaw, best)
 
 
 BEST_PRIORS = Exercise(
@@ -90,6 +107,39 @@ BEST_PRIORS = Exercise(
                 "takes the argmax on the wrong axis",
                 "That is the best box for each prior. Which axis of the IoUs runs over the priors?",
             ),
+            "near corner": (
+                "reads the near corner as the size",
+                "That is the best prior for a shape of (x1, y1). How do you get a box's width and "
+                "height from its corners?",
+            ),
+            "ratio": (
+                "compares aspect ratios",
+                "That is the prior with the nearest proportions. Can they tell a near car from a "
+                "far one?",
+            ),
+            "shared": (
+                "compares intersections",
+                "That is the prior that covers most of the box, which favours large ones. What "
+                "does IoU divide by?",
+            ),
+            "last": (
+                "gives a tie to the last prior",
+                "Of two equal priors you took the later. Which does the docstring choose?",
+            ),
+            "values": (
+                "returns the IoU",
+                "That is how well the best prior fits. What does the docstring ask for?",
+            ),
+            "level": (
+                "counts within a level",
+                "Your index starts again after three priors. Among how many does the docstring "
+                "count?",
+            ),
+            "extra axis": (
+                "keeps an axis of size 1",
+                "The indices are right, but the priors' axis is still there. What shape should "
+                "you return?",
+            ),
         },
     ),
 )
@@ -110,6 +160,12 @@ def _decoding_cases(draw: Draw) -> Iterator[Case]:
     yield case("two slots on two levels", draw.uniform(2, 4, low=-1, high=-0.2))
     yield case("a centre pushed hard", torch.tensor([[20, -20, 0.5, -0.5]]))
     yield case("a size that needs the cap", torch.tensor([[1.0, -1, draw.integer(5, 9), 0.3]]))
+    yield case(
+        "a height far past the cap, and a width just under it", torch.tensor([[0, 1, 4.0, 70]])
+    )
+    yield case("a size far below its prior", torch.tensor([[-1, 0.5, -6.0, -draw.integer(5, 9)]]))
+    yield case("two slots with large outputs", draw.uniform(2, 4, low=1, high=2))
+    yield case("two slots in each of two images", draw.uniform(2, 2, 4, low=-1, high=1))
     yield case("a batch of images", draw.uniform(2, 3, 4, low=-1, high=1))
     yield case("no slots", torch.zeros(0, 4))
 
@@ -117,14 +173,31 @@ def _decoding_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_boxes(
     flaw: str, outputs: Tensor, cells: Tensor, shapes: Tensor, strides: Tensor
 ) -> Tensor:
-    shifts, growths = outputs.split(2, dim=-1)
+    cap = math.log(1000 / 16)
+    shifts, growths = (outputs.clamp(max=cap) if flaw == "caps all" else outputs).split(2, dim=-1)
     shifts = shifts if flaw == "no sigmoid" else shifts.sigmoid()
     cells = {"no cell": 0 * cells, "middle": cells + 0.5, "swap": cells.flip(-1)}.get(flaw, cells)
-    centres = (shifts + cells) * (1 if flaw == "no stride" else strides[:, None])
-    growths = growths if flaw == "no cap" else growths.clamp(max=math.log(1000 / 16))
+    strides = strides if flaw == "no axis" else strides[:, None]
+    centres = {
+        "no stride": shifts + cells,
+        "cell only": shifts + cells * strides,
+        "shift only": shifts * strides + cells,
+    }.get(flaw, (shifts + cells) * strides)
+    growths = {
+        "no cap": growths,
+        "both sides": growths.clamp(-cap, cap),
+        "floor": growths.clamp(min=cap),
+        "no log": growths.clamp(max=1000 / 16),
+        "late": growths.clamp(max=math.log(cap)),
+        "sigmoid": growths.sigmoid(),
+    }.get(flaw, growths.clamp(max=cap))
     sizes = shapes * (growths if flaw == "no exp" else growths.exp())
-    boxes = torch.cat([centres, sizes * (strides[:, None] if flaw == "stride twice" else 1)], -1)
+    sizes = {"stride twice": sizes * strides, "no half": 2 * sizes, "no prior": sizes / shapes}.get(
+        flaw, sizes
+    )
+    boxes = torch.cat([centres + sizes / 2 if flaw == "corner" else centres, sizes], dim=-1)
     boxes = boxes if flaw == "format" else ops.cxcywh_to_xyxy(boxes)
+    boxes = boxes.clamp(min=0) if flaw == "clipped" else boxes
     return outputs.copy_(boxes) if flaw == "in place" else boxes
 
 
@@ -135,6 +208,60 @@ DECODE_PRIOR_BOXES = Exercise(
     picture=lambda case, answer: {
         "the boxes": answer,
         "their cells": torch.cat([case["cells"], case["cells"] + 1], 1) * case["strides"][:, None],
+        "no axis": (
+            "lines the strides up with x and y",
+            "One slot is right, but with two, x gets the first stride and y the second. "
+            "Broadcasting matches axes from the end: what shape must a stride for each slot have?",
+        ),
+        "cell only": (
+            "leaves the offset in cells",
+            "Your centres stay within a pixel of their cells' corners. What does the stride "
+            "multiply?",
+        ),
+        "shift only": (
+            "leaves the cell's corner in cells",
+            "The column and row are added as if they were pixels. What does the stride multiply?",
+        ),
+        "both sides": (
+            "caps the size from below too",
+            "A very small box has grown. Can a negative tw overflow the exponential?",
+        ),
+        "floor": (
+            "takes the cap for a least value",
+            "Every box is huge. Which limit does `clamp` set with its first argument?",
+        ),
+        "no log": (
+            "caps at 1000 / 16 itself",
+            "Large outputs still give enormous boxes. Is 1000 / 16 the limit of tw, or of exp(tw)?",
+        ),
+        "late": (
+            "caps after the exponential",
+            "Your boxes stop at about four times their priors. Is ln(1000 / 16) the limit of tw, "
+            "or of exp(tw)?",
+        ),
+        "caps all": (
+            "caps the centre too",
+            "A centre that is pushed hard stops short of its cell's edge. Which two outputs does "
+            "the docstring cap?",
+        ),
+        "sigmoid": (
+            "applies the sigmoid to the size",
+            "Your sizes use σ(tw). Which two outputs does the docstring squash?",
+        ),
+        "no half": (
+            "moves the corners by the whole size",
+            "The centres are right, but the boxes are twice too large. How far is an edge from "
+            "the centre?",
+        ),
+        "no prior": (
+            "omits the prior",
+            "Outputs of zero give a box of one pixel. Where is `shapes` used?",
+        ),
+        "corner": (
+            "takes the centre for a corner",
+            "Your boxes start where their centres should be. Which point do tx and ty give?",
+        ),
+        "clipped": ("clips the boxes", "Your boxes stop at 0. Does the docstring ask you to clip?"),
     },
     mistakes=flawed(
         _flawed_boxes,
@@ -188,7 +315,7 @@ DECODE_PRIOR_BOXES = Exercise(
 
 def _numbered(draw: Draw, *shape: int) -> Tensor:
     """A map in which a value tells its place."""
-    return (torch.arange(math.prod(shape)) + draw.integer(0, 20)).reshape(shape).float()
+    return (torch.arange(math.prod(shape)) - draw.integer(2, 20) + 0.5).reshape(shape)
 
 
 def _passthrough_cases(draw: Draw) -> Iterator[Case]:
@@ -199,17 +326,12 @@ def _passthrough_cases(draw: Draw) -> Iterator[Case]:
     yield Case("a batch of wide maps", features=_numbered(draw, 2, 2, 4, 6))
 
 
-def _inside_a_network(function: Function, features: Tensor) -> Any:
-    result = function(features.requires_grad_())
-    if result is not None and not getattr(result, "requires_grad", False):
-        raise TypeError("the result must be a tensor through which gradients reach `features`")
-    return result
-
-
 def _flawed_passthrough(flaw: str, features: Tensor) -> Tensor:
     count, channels, height, width = features.shape
     if flaw == "pool":
         return F.max_pool2d(features, 2)
+    if flaw == "strided":
+        return features[..., ::2, ::2]
     if flaw == "quarters":
         blocks = features.reshape(count, channels, 2, height // 2, 2, width // 2).transpose(3, 4)
     else:
@@ -217,6 +339,10 @@ def _flawed_passthrough(flaw: str, features: Tensor) -> Tensor:
             "reshape": (0, 1, 2, 3, 4, 5),
             "by position": (0, 3, 5, 1, 2, 4),
             "swap": (0, 1, 5, 3, 2, 4),
+            "both": (0, 5, 3, 1, 2, 4),
+            "blocks last": (0, 1, 2, 4, 3, 5),
+            "channels last": (0, 2, 4, 1, 3, 5),
+            "transposed": (0, 1, 3, 5, 4, 2),
         }[flaw]
         blocks = features.reshape(count, channels, height // 2, 2, width // 2, 2).permute(order)
     return blocks.reshape(count, 4 * channels, height // 2, width // 2)
@@ -226,7 +352,6 @@ PASSTHROUGH = Exercise(
     id="passthrough",
     cases=_passthrough_cases,
     reference=yolo_priors.passthrough,
-    adapter=_inside_a_network,
     mistakes=flawed(
         _flawed_passthrough,
         {
@@ -253,6 +378,30 @@ PASSTHROUGH = Exercise(
                 "pools",
                 "Pooling keeps one value in four. Where can the other three go?",
             ),
+            "strided": (
+                "keeps one corner of each block",
+                "A stride of 2 keeps one value in four. Where can the other three go?",
+            ),
+            "both": (
+                "groups by position, down the columns",
+                "Each cell has the right values, but in the order (2j + i) C + c. Which of c, i "
+                "and j changes most slowly in 4c + 2i + j, and which fastest?",
+            ),
+            "blocks last": (
+                "leaves the blocks' axes last",
+                "Each block's four values stay side by side in one channel. Next to which axis do "
+                "i and j belong?",
+            ),
+            "channels last": (
+                "leaves the channels last",
+                "You gather each cell's values on the last axes, and then reshape as if they came "
+                "first. In which order are the result's axes?",
+            ),
+            "transposed": (
+                "walks down the columns",
+                "The channels are right, but their cells run down a column first. Which comes "
+                "first, y or x?",
+            ),
         },
     ),
 )
@@ -266,6 +415,7 @@ def _pyramid_cases(draw: Draw) -> Iterator[Case]:
     yield Case("two levels", laterals=maps((2, 4), (1, 2)))
     yield Case("three levels", laterals=maps((4, 8), (2, 4), (1, 2)))
     yield Case("sides that do not halve exactly", laterals=maps((5, 7), (3, 4), (2, 2)))
+    yield Case("four levels, down to one cell", laterals=maps((2, 8), (1, 4), (1, 2), (1, 1)))
     yield Case("a batch with three channels", laterals=maps((8, 4), (4, 2), (2, 1), lead=(2, 3)))
 
 
@@ -282,11 +432,17 @@ def _flawed_pyramid(flaw: str, laterals: list[Tensor]) -> list[Tensor]:
         enlarged = F.interpolate(source, size, mode="bilinear" if flaw == "smooth" else "nearest")
         if flaw == "in place":
             merged[level] += enlarged
+        elif flaw in ("replaces", "mean"):
+            merged[level] = enlarged if flaw == "replaces" else (merged[level] + enlarged) / 2
         elif flaw == "concatenate":
             merged[level] = torch.cat([enlarged, merged[level]], dim=1)
         else:
             merged[level] = merged[level] + enlarged
-    return merged[::-1] if flaw == "order" else merged
+    return {
+        "order": merged[::-1],
+        "short": merged[:-1],
+        "finest": [*laterals[:1], *merged[1:]],
+    }.get(flaw, merged)
 
 
 TOP_DOWN = Exercise(
@@ -320,7 +476,24 @@ TOP_DOWN = Exercise(
             ),
             "in place": (
                 "changes its input",
-                "`+=` writes into the caller's map. How can you make a new one?",
+                "`+=`, or assigning to `laterals[i]`, writes into what the caller gave you. How "
+                "can you make a new list of new maps?",
+            ),
+            "replaces": (
+                "leaves out the laterals",
+                "Every map is the coarsest, enlarged. Where does the fine detail come from?",
+            ),
+            "mean": (
+                "averages the two maps",
+                "Your merged maps are half the sum. How does the docstring merge two maps?",
+            ),
+            "short": (
+                "leaves out the coarsest",
+                "You return one map too few. What becomes of the coarsest?",
+            ),
+            "finest": (
+                "stops before the finest",
+                "The finest map is as it came. At which index does your loop stop?",
             ),
         },
     ),
@@ -342,6 +515,13 @@ def _near_miss_cases(draw: Draw) -> Iterator[Case]:
     two = [[1, -1, 1, -1, -1], [-1, 1, -1, 1, -1]]
     yield case("two objects, each with a near miss", two, [0, 1, -1, -1, -1])
     yield case("a higher threshold", two, [0, 1, -1, -1, -1], threshold=0.7)
+    yield case("a lower threshold", two, [0, 1, -1, -1, -1], threshold=0.2)
+    yield Case(
+        "an IoU just above the threshold",
+        iou=torch.tensor([[0.50001, 0.49999]]),
+        matches=torch.tensor([-1, -1]),
+        threshold=0.5,
+    )
     other = [[1, -1, -1, -1, 1], [-1, -1, -1, 1, -1]]
     yield case("a batch of images", [two, other], [[0, 1, -1, -1, -1], [0, -1, -1, 1, -1]])
     yield case("no objects", [], [-1, -1, -1])
@@ -350,12 +530,16 @@ def _near_miss_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_excuses(flaw: str, iou: Tensor, matches: Tensor, threshold: float) -> Tensor:
     if flaw == "empty":
         iou = iou.amax(dim=-2, keepdim=True)
+    iou = {"sum": iou.sum(dim=-2, keepdim=True), "first": iou[..., :1, :]}.get(flaw, iou)
+    threshold = {"half": 0.5, "0.7": 0.7}.get(flaw, threshold)
     above = iou >= threshold if flaw == "at least" else iou > threshold
     near = above.all(dim=-2) & above.any(dim=-2) if flaw == "all" else above.any(dim=-2)
     near = above.any(dim=0) if flaw == "axis" else near
+    near = ~near if flaw == "below" else near
     excused = near if flaw == "positives" else near & (matches == NEGATIVE)
     if flaw == "object 0":
         excused = near & (matches <= 0)
+    excused = near & (matches >= 0) if flaw == "only positives" else excused
     result = torch.where(excused, IGNORED, matches)
     return matches.copy_(result) if flaw == "in place" else result
 
@@ -399,6 +583,33 @@ IGNORE_NEAR_MISSES = Exercise(
                 "Assigning to `matches[...]` writes into the caller's tensor. How can you make a "
                 "copy first?",
             ),
+            "sum": (
+                "adds up a slot's IoUs",
+                "Two poor overlaps have added up to an excuse. Must one object reach the "
+                "threshold, or all together?",
+            ),
+            "first": (
+                "looks at the first object only",
+                "A slot near a later object is not excused. With which objects is a slot compared?",
+            ),
+            "half": (
+                "fixes the threshold at 0.5",
+                "That is right for a threshold of 0.5 only. Which argument holds it?",
+            ),
+            "0.7": (
+                "fixes the threshold at 0.7",
+                "That is right for a threshold of 0.7 only. Which argument holds it?",
+            ),
+            "below": (
+                "excuses the slots that miss",
+                "Plain background has been excused, and the near misses have not. Which would be "
+                "unfair to punish?",
+            ),
+            "only positives": (
+                "excuses only the positive slots",
+                "The objects' own slots have been excused, and the near misses have not. Which "
+                "slots may change?",
+            ),
         },
     ),
 )
@@ -414,39 +625,60 @@ def _objectness_cases(draw: Draw) -> Iterator[Case]:
     yield case("an ignored slot", [2, -2, -1])
     yield case("no objects", [-1, -1, -1])
     yield case("a batch of images", [[-1, 0, -2, 1], [-2, -1, -1, 0]])
-    wrong = torch.tensor([-1.0, 1]) * draw.integer(110, 130)
-    yield Case("logits that are far out and wrong", logits=wrong, matches=torch.tensor([1, -1]))
+    yield case("every slot ignored", [-2, -2])
+    far_out = case(FAR_OUT, [1, -1, 1, -1])
+    far_out["logits"][2:] = torch.tensor([-1, 1]) * draw.integer(110, 130)
+    yield far_out
 
 
 def _flawed_entropy(flaw: str, logits: Tensor, targets: Tensor) -> Tensor:
-    p = logits.sigmoid()
-    if flaw == "log":
-        return -(targets * p.log() + (1 - targets) * (1 - p).log())
-    if flaw == "probabilities":
-        return F.binary_cross_entropy(p, targets, reduction="none")
-    logits = p if flaw == "twice" else logits
-    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    if flaw == "squared":
+        return (logits.sigmoid() - targets).square()
+    logits = logits.sigmoid() if flaw == "twice" else logits
+    targets = 1 - targets if flaw == "inverted" else targets
+    losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return -losses if flaw == "sign" else losses
 
 
-_SATURATES = (
-    "Ordinary logits are right, but the sigmoid of a large one rounds to exactly 0 or 1, and its "
-    "logarithm and gradient are lost. Which PyTorch loss works on the logits themselves?"
-)
 _ENTROPY_FLAWS = {
     "twice": (
         "applies the sigmoid twice",
         "That is the loss of σ(σ(logit)). What does the `with_logits` loss do to its input?",
     ),
-    "log": ("takes an unstable log", _SATURATES),
-    "probabilities": ("passes probabilities to the loss", _SATURATES),
+    "squared": (
+        "sums squared errors",
+        "That is the squared error of the probability, as in YOLOv2. Which loss does the "
+        "docstring name?",
+    ),
+    "inverted": (
+        "swaps the targets",
+        "Logits that should rise are pushed down, and the others up. Which have the target 1?",
+    ),
+    "sign": (
+        "has the wrong sign",
+        "That is ln p, which rises as the network gets better. Which way should a loss go?",
+    ),
 }
 
 
 def _flawed_objectness(flaw: str, logits: Tensor, matches: Tensor) -> Tensor:
-    positive = {"object 0": matches > 0, "promoted": matches != NEGATIVE}.get(flaw, matches >= 0)
-    counted = (matches != IGNORED) | (flaw in ("background", "promoted"))
-    losses = _flawed_entropy(flaw, logits, positive.float())[counted]
-    return losses.mean() if flaw == "mean" else losses.sum()
+    used = matches != IGNORED
+    targets = {
+        "object 0": matches > 0,
+        "promoted": matches != NEGATIVE,
+        "index": matches.clamp(min=0),
+        "match": matches,
+    }.get(flaw, matches >= 0)
+    counted = {"positives": matches >= 0, "negatives": matches == NEGATIVE}.get(flaw, used)
+    counted = counted | (flaw in ("background", "promoted", "zeroed"))
+    logits = logits * used if flaw == "zeroed" else logits
+    losses = _flawed_entropy(flaw, logits, targets.float())[counted]
+    divisors = {
+        "mean": len(losses),
+        "all slots": used.numel(),
+        "objects": int((matches >= 0).sum()),
+    }
+    return losses.sum() / max(1, divisors.get(flaw, 1))
 
 
 _OBJECTNESS_FLAWS = {
@@ -468,6 +700,35 @@ _OBJECTNESS_FLAWS = {
         "`reduction` argument default to?",
     ),
     **_ENTROPY_FLAWS,
+    "index": (
+        "takes the object's index for the target",
+        "A slot of object 3 has the target 3, and one of object 0 the target 0. What is every "
+        "positive's target?",
+    ),
+    "match": (
+        "takes the match for the target",
+        "A NEGATIVE slot has the target -1. Which two targets does a binary loss know?",
+    ),
+    "positives": (
+        "leaves out the negatives",
+        "Only positive slots are in your sum. What stops the others from being confident?",
+    ),
+    "negatives": (
+        "leaves out the positives",
+        "Only NEGATIVE slots are in your sum. What would teach a slot to find its object?",
+    ),
+    "zeroed": (
+        "zeroes the ignored logits",
+        "A logit of 0 still costs ln 2. Is it the logit or the loss that should be masked?",
+    ),
+    "all slots": (
+        "divides by all the slots",
+        "That is a mean over every slot. What does the docstring ask for?",
+    ),
+    "objects": (
+        "divides by the positives",
+        "You divide by the number of positive slots. What does the docstring ask for?",
+    ),
 }
 
 OBJECTNESS_LOSS = Exercise(
@@ -488,33 +749,35 @@ def _class_cases(draw: Draw) -> Iterator[Case]:
         logits = draw.uniform(*given.shape, classes, low=-2, high=2)
         return Case(name, logits=logits, labels=given, positive=mask)
 
-    yield case("one positive slot", [draw.integer(1, 2)], [1])
+    yield case("one positive slot", [2], [1])
     yield case("class 0, and a slot that is not positive", [0, 2], [1, 0])
-    yield case("five classes", draw.distinct(3, 0, 4), [1, 0, 1], classes=5)
+    yield case("five classes", [4, *draw.distinct(2, 0, 3)], [1, 0, 1], classes=5)
     yield case("no positive slots", [1, 0], [0, 0])
     yield case("labels out of range where they do not count", [-1, 1, 7], [0, 1, 0])
     yield case("a batch of images", [[0, 3, 1], [2, 2, 0]], [[1, 1, 0], [0, 1, 0]], classes=4)
-    yield Case(
-        "logits that are far out and wrong",
-        logits=torch.tensor([[1.0, -1]]) * draw.integer(110, 130),
-        labels=torch.tensor([1]),
-        positive=torch.tensor([True]),
-    )
+    yield case("no slot of the last class", [1, 0], [1, 1], classes=4)
+    yield case("one class", [0, 0], [1, 0], classes=1)
+    far_out = case(FAR_OUT, [1, 1], [1, 1], classes=2)
+    far_out["logits"][1] = torch.tensor([1, -1]) * draw.integer(110, 130)
+    yield far_out
 
 
 def _flawed_class_loss(flaw: str, logits: Tensor, labels: Tensor, positive: Tensor) -> Tensor:
     classes = logits.shape[-1]
     if flaw == "softmax":
         return F.cross_entropy(logits[positive], labels[positive], reduction="sum")
-    hot = (
-        F.one_hot(labels, classes)
-        if flaw == "range"
-        else labels[..., None] == torch.arange(classes)
-    )
+    if flaw == "width":
+        wanted = F.one_hot(labels[positive]).float()
+        return F.binary_cross_entropy_with_logits(logits[positive], wanted, reduction="sum")
+    positive = positive & (labels > 0) if flaw == "class 0" else positive
+    hot = labels[..., None] - int(flaw == "shifted") == torch.arange(classes)
+    hot = F.one_hot(labels, classes) if flaw == "range" else hot
+    hot = hot & positive[..., None] if flaw == "all absent" else hot
     losses = _flawed_entropy(flaw, logits, hot.float())
     losses = losses * hot if flaw == "own class" else losses
-    losses = losses if flaw == "everyone" else losses[positive]
-    return losses.sum() / (max(1, losses.numel()) if flaw == "mean" else 1)
+    losses = losses if flaw in ("everyone", "all absent") else losses[positive]
+    divisors = {"mean": losses.numel(), "classes": classes, "slots": int(positive.sum())}
+    return losses.sum() / max(1, divisors.get(flaw, 1))
 
 
 _CLASS_FLAWS = {
@@ -542,6 +805,31 @@ _CLASS_FLAWS = {
         "That is the mean. What does the `reduction` argument default to?",
     ),
     **_ENTROPY_FLAWS,
+    "width": (
+        "lets `one_hot` guess the number of classes",
+        "`one_hot` makes columns only up to the largest label that it is given, and fails on "
+        "none. What can tell it how many there are?",
+    ),
+    "class 0": (
+        "takes class 0 for background",
+        "Positive slots of class 0 add nothing. Which argument says that a slot has an object?",
+    ),
+    "shifted": (
+        "counts the classes from 1",
+        "Your target is one column too far left. Do these logits have a column for background?",
+    ),
+    "all absent": (
+        "trains background slots towards no class",
+        "Slots that are not positive have all their logits pushed down. What should they add?",
+    ),
+    "classes": (
+        "averages over the classes",
+        "Your loss is C times too small. How are a slot's classes combined?",
+    ),
+    "slots": (
+        "divides by the positives",
+        "That is the mean over the positive slots. What does the docstring ask for?",
+    ),
 }
 
 INDEPENDENT_CLASS_LOSS = Exercise(
@@ -609,10 +897,10 @@ BREAK_PRIOR = Exercise(
 EXERCISES = (
     BEST_PRIORS,
     DECODE_PRIOR_BOXES,
-    PASSTHROUGH,
+    must_pass_gradients(PASSTHROUGH, "two blocks side by side", "features"),
     IGNORE_NEAR_MISSES,
-    TOP_DOWN,
-    OBJECTNESS_LOSS,
-    INDEPENDENT_CLASS_LOSS,
+    must_pass_gradients(TOP_DOWN, "three levels", "laterals"),
+    must_not_saturate(OBJECTNESS_LOSS),
+    must_not_saturate(INDEPENDENT_CLASS_LOSS),
     BREAK_PRIOR,
 )

@@ -10,12 +10,14 @@ def top_down(laterals: Sequence[Tensor]) -> list[Tensor]:
     """Pass what the coarse maps know down to the fine ones.
 
     Args:
-        laterals: one or more (B, C, rows, columns) maps, finest first. Each has about half the
-            rows and columns of the one before. Leave them unchanged.
+        laterals: one or more (B, C, rows, columns) maps, finest first. Each has half the rows and
+            columns of the one before, rounded up. Leave them unchanged.
 
     Returns:
         Maps of the same shapes, finest first. The coarsest is as it was. Each other is its lateral
-        plus the next coarser *result*, enlarged to its size by nearest-neighbour interpolation.
+        plus the next coarser *result*, enlarged to its size by nearest-neighbour interpolation:
+        cell (r, c) takes cell (r // 2, c // 2). The network trains through them, so they must keep
+        the gradient.
     """
     merged = [laterals[-1]]
     for lateral in reversed(laterals[:-1]):

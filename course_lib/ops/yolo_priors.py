@@ -52,6 +52,7 @@ def passthrough(features: Tensor) -> Tensor:
 
     Returns:
         (B, 4C, H / 2, W / 2). Channel 4c + 2i + j at (y, x) is channel c at (2y + i, 2x + j).
+        The backbone trains through it, so it must keep the gradient.
     """
     count, channels, height, width = features.shape
     blocks = features.reshape(count, channels, height // 2, 2, width // 2, 2)

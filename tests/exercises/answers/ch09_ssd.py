@@ -119,6 +119,7 @@ WRONG = {
         ("lets a later object overwrite a claim", partial(claim_row_by_row, strike=False)),
         ("lets objects claim in the order listed", claim_row_by_row),
         ("claims a box with no overlap", partial(claim_by_sorting, least=-1)),
+        ("asks for more than a faint overlap", partial(claim_by_sorting, least=1e-3)),
         ("forgets the matches by threshold", lambda iou, m: claim_by_sorting(iou, m * 0 - 1)),
     ],
     "softmax_targets": [
@@ -147,10 +148,13 @@ WRONG = {
         ("takes the softmax over the boxes", lambda x, y: -at_target(F.log_softmax(x, 1), y)),
         ("applies the softmax twice", lambda x, y: cross_entropy(x.softmax(2), y)),
         ("averages the losses", partial(cross_entropy, reduction="mean")),
+        ("gives `cross_entropy` the classes last", partial(F.cross_entropy, reduction="none")),
+        ("loses far-out logits", lambda x, y: -torch.log(at_target(F.softmax(x, 2), y) + 1e-9)),
         ("is cut off from the gradient", lambda x, y: cross_entropy(x, y).tolist()),
     ],
     "mine_hard_negatives": [
         ("mines the easiest negatives", partial(mine, sign=1)),
+        ("sorts in ascending order", lambda x, p, r: mine_by_rank(-x, p, r, fill=math.inf)),
         ("mines positives too", partial(mine, skip=False)),
         ("lets positives use up the quota", lambda x, p, r: mine(x, p, r, skip=False) & ~p.numpy()),
         ("gives each image the batch's quota", partial(mine, together=True)),

@@ -94,6 +94,17 @@ def classes_encoded_first(logits, labels, positive):
     return F.binary_cross_entropy_with_logits(logits[positive], wanted, reduction="sum")
 
 
+def classes_of_any_width(logits, labels, positive):
+    wanted = F.one_hot(labels[positive]).float()
+    return F.binary_cross_entropy_with_logits(logits[positive], wanted, reduction="sum")
+
+
+def decode_without_an_axis(t, cells, shapes, strides):
+    centre = (t[..., :2].sigmoid() + cells) * strides
+    half = shapes * t[..., 2:].exp().clamp(max=62.5) / 2
+    return torch.cat([centre - half, centre + half], -1)
+
+
 RIGHT = {
     "best_priors": [priors_by_loop],
     "decode_prior_boxes": [decode],
@@ -124,6 +135,8 @@ WRONG = {
         ("starts from the middle of the cell", partial(decode, squash=lambda t: t.sigmoid() + 0.5)),
         ("omits the exponential", partial(decode, grow=lambda t: t)),
         ("does not cap the size", partial(decode, most=math.inf)),
+        ("caps the size from below too", partial(decode, grow=lambda t: t.exp().clip(min=0.016))),
+        ("lines the strides up with x and y", decode_without_an_axis),
         (
             "multiplies the size by the stride",
             lambda t, cells, shapes, s: decode(t, cells, shapes * s.view(-1, 1), s),
@@ -133,6 +146,7 @@ WRONG = {
         ("only reshapes", lambda x: x.view(len(x), -1, x.shape[2] // 2, x.shape[3] // 2)),
         ("groups the channels by position", lambda x: torch.cat(corners(x), dim=1)),
         ("reads each block by columns", lambda x: F.pixel_unshuffle(x.mT, 2).mT),
+        ("is cut off from the gradient", lambda x: F.pixel_unshuffle(x, 2).tolist()),
     ],
     "ignore_near_misses": [
         ("ignores the positive slot too", partial(excuse, may=lambda m: True)),
@@ -146,6 +160,10 @@ WRONG = {
         ("changes its input", pyramid_in_place),
         ("returns the coarsest first", lambda maps: list(reversed(pyramid(maps)))),
         (
+            "is cut off from the gradient",
+            partial(pyramid, grow=lambda x, like: doubled(x.data, like)),
+        ),
+        (
             "always doubles the size",
             partial(pyramid, grow=lambda x, like: F.interpolate(x, scale_factor=2)),
         ),
@@ -157,10 +175,10 @@ WRONG = {
             partial(objectness, yes=lambda m: m > 0, no=lambda m: (m == 0) | (m == -1)),
         ),
         ("applies the sigmoid twice", lambda z, m: objectness(torch.sigmoid(z), m)),
-        ("takes an unstable log", objectness_by_formula),
+        ("loses far-out logits", objectness_by_formula),
         ("takes a mean", partial(objectness_with, torch.nn.BCEWithLogitsLoss())),
         (
-            "passes probabilities to the loss",
+            "loses far-out logits",
             lambda z, m: objectness_with(torch.nn.BCELoss(reduction="sum"), z.sigmoid(), m),
         ),
     ],
@@ -170,6 +188,7 @@ WRONG = {
             lambda z, labels, p: -z[p].log_softmax(1).gather(1, labels[p][:, None]).sum(),
         ),
         ("trains only the true class", partial(classes_by_loop, others=0)),
+        ("lets `one_hot` guess the number of classes", classes_of_any_width),
         ("classifies background slots", lambda z, labels, p: classes_by_loop(z, labels, p | True)),
         ("one-hot encodes labels that do not count", classes_encoded_first),
         ("takes a mean", partial(classes, reduction="mean")),
