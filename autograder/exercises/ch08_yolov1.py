@@ -46,6 +46,8 @@ def _flawed_split(flaw: str, grid: Tensor, predictors: int) -> tuple[Tensor, ...
         "squeezed": (codes.squeeze(-2), confidences.squeeze(-1)),
         "sigmoid": (codes, confidences.sigmoid()),
         "order": (confidences, codes),
+        "every fifth": (codes, grid[..., 4::5]),
+        "merged": (rows[None].flatten(0, -3)[..., :4], rows[None].flatten(0, -3)[..., 4]),
     }.get(flaw, (codes, confidences))
     classes = {
         "three classes": grid[..., -3:],
@@ -144,6 +146,16 @@ SPLIT_GRID = Exercise(
                 "returns the confidences first",
                 "The three results are right. In which order does the docstring list them?",
             ),
+            "every fifth": (
+                "takes classes for confidences",
+                "You take every fifth number of the whole cell, so some classes are among your "
+                "confidences. Where do the predictors end?",
+            ),
+            "merged": (
+                "merges the leading axes",
+                "The values are right, but the leading axes have become one. Which axes should "
+                "stay as they are?",
+            ),
         },
     ),
 )
@@ -190,7 +202,7 @@ def _placed_boxes(draw: Draw) -> Iterator[Case]:
     large = torch.tensor([[-20.0 - w, -60, 160, 150 + h]])
     yield Case("a box larger than the image", boxes=large, **exact)
 
-    # Cells are 12.4 pixels wide, so a centre at 12.5 is just inside the second, and 37 in the third.
+    # Cells are 12.4 pixels wide, so 12.5 is just inside the second, and 37 just inside the third.
     straddling = torch.tensor([[12.0 - w, 37 - h, 13 + w, 37 + h]])
     yield Case("a line between cells that splits a pixel", boxes=straddling, side=62, cells=5)
 
@@ -210,6 +222,10 @@ def _flawed_cells(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
         "whole cell": points / (side // cells),
         "fractions": points / side,
         "no side": points * cells,
+        "inverse": points * side / cells,
+        "448": points * cells / 448,
+        "seven": points * 7 / side,
+        "64": points / 64,
         "one fewer": points * (cells - 1) / side,
         "nudged": points * cells / side + 1e-4,
     }.get(flaw, points * cells / side)
@@ -218,6 +234,8 @@ def _flawed_cells(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
     ).long()
     if flaw == "truncated":
         return places.long()
+    if flaw in ("wraps", "from below"):
+        return found % cells if flaw == "wraps" else found.clamp(min=0)
     if flaw != "overflow":
         found = found.clamp(min=None if flaw == "underflow" else 0, max=cells - (flaw != "to S"))
     return {"swap": found.flip(-1), "float": found.float()}.get(flaw, found)
@@ -321,13 +339,41 @@ CENTRE_CELLS = Exercise(
                 "adds an epsilon",
                 "A centre just short of a line has crossed it. Does rounding down need any help?",
             ),
+            "inverse": (
+                "multiplies by the cell's size",
+                "Every centre has been sent to the border. Should wider cells give a larger "
+                "index, or a smaller?",
+            ),
+            "448": (
+                "assumes 448 pixels",
+                "That is right for the paper's image only. Which argument holds the side?",
+            ),
+            "seven": (
+                "assumes seven cells",
+                "That is right for the paper's grid only. Which argument is S?",
+            ),
+            "64": (
+                "assumes cells of 64 pixels",
+                "That is right for the paper's cells only. How wide is one here?",
+            ),
+            "wraps": (
+                "wraps round at the border",
+                "A centre past one border has come back in at the other. Which cell is nearest to "
+                "it?",
+            ),
+            "from below": (
+                "clamps from below only",
+                "A centre on or past the right or bottom border gives an index of S or more. What "
+                "is the largest that you may return?",
+            ),
         },
     ),
 )
 
 
 def _flawed_codes(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
-    centres, sizes = (ops.xyxy_to_cxcywh(boxes) / side).split(2, dim=-1)
+    given = boxes if flaw == "format" else ops.xyxy_to_cxcywh(boxes)
+    centres, sizes = (given / side).split(2, dim=-1)
     corners = yolo_grid.centre_cells(boxes, side, cells)
     offsets = centres * cells - corners
     offsets = {
@@ -338,6 +384,7 @@ def _flawed_codes(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
         "fractions": offsets / cells,
         "no cell": centres * cells,
         "units": centres - corners,
+        "pixel units": centres * side - corners,
         "swap": centres * cells - corners.flip(-1),
         "corner": boxes[..., :2] / side * cells - corners,
         "backwards": -offsets,
@@ -349,6 +396,7 @@ def _flawed_codes(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
         "root of pixels": (sizes * side).sqrt(),
         "root first": (sizes * side).sqrt() / side,
         "square": sizes.square(),
+        "log": sizes.log(),
         "far corner": (boxes[..., 2:] / side).sqrt(),
         "height first": sizes.flip(-1).sqrt(),
         "plus 1": (sizes + 1 / side).sqrt(),
@@ -460,6 +508,19 @@ ENCODE_GRID_BOXES = Exercise(
                 "A box larger than the image has shrunk to fit. Does the docstring set a largest "
                 "size?",
             ),
+            "format": (
+                "reads the corners as a centre and a size",
+                "You take the four numbers for (cx, cy, w, h). In which format do the boxes come?",
+            ),
+            "pixel units": (
+                "subtracts cells from pixels",
+                "You take the cell's index from a centre in pixels. In what unit must the centre "
+                "be first?",
+            ),
+            "log": (
+                "takes the logarithm of the size",
+                "Your last two numbers are ln w and ln h. What does YOLOv1 predict?",
+            ),
         },
     ),
 )
@@ -489,7 +550,8 @@ def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
         "middle": corners + 0.5,
         "columns": corners[..., :1],
     }.get(flaw, corners)
-    offsets, roots = codes.split(2, dim=-1)
+    given = {"unit range": codes.clamp(0, 1), "relu": codes.relu()}.get(flaw, codes)
+    offsets, roots = given.split(2, dim=-1)
     offsets = {
         "sigmoid": offsets.sigmoid(),
         "inside": offsets.clamp(0, 1),
@@ -498,6 +560,9 @@ def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
     centres = (corners + offsets) / (1 if flaw == "no S" else cells)
     sizes = {
         "no square": roots,
+        "doubled": 2 * roots,
+        "exp": roots.exp(),
+        "height first": roots.flip(-1) ** 2,
         "cells": roots**2 / cells,
         "root": roots.sqrt(),
         "no negatives": roots.clamp(min=0) ** 2,
@@ -509,7 +574,7 @@ def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
     centres = centres + sizes / 2 if flaw == "corner" else centres
     boxes = torch.cat([centres, sizes], dim=-1) * (1 if flaw == "fractions" else side)
     boxes = boxes if flaw == "format" else ops.cxcywh_to_xyxy(boxes)
-    boxes = boxes.clamp(0, side) if flaw == "clipped" else boxes
+    boxes = {"clipped": boxes.clamp(0, side), "flat": boxes.flatten(-4, -2)}.get(flaw, boxes)
     return codes.copy_(boxes) if flaw == "in place" else boxes
 
 
@@ -615,6 +680,31 @@ DECODE_GRID_BOXES = Exercise(
                 "Your boxes stop at the image's border. What does the docstring say about "
                 "clipping?",
             ),
+            "unit range": (
+                "clamps the outputs to 0..1",
+                "Outputs outside 0 to 1 have been moved to those limits. Does the docstring limit "
+                "them?",
+            ),
+            "relu": (
+                "clamps the outputs at 0",
+                "Negative outputs have been taken for 0. Does the docstring limit them?",
+            ),
+            "doubled": (
+                "doubles the roots",
+                "Your sizes are 2 × √w. How does `*` differ from `**`?",
+            ),
+            "exp": (
+                "takes the exponential of the size",
+                "That is YOLOv2's rule. How do you get w from √w?",
+            ),
+            "height first": (
+                "swaps width and height",
+                "Your tall boxes are wide. Which comes first in a code?",
+            ),
+            "flat": (
+                "merges the grid's axes",
+                "The boxes are right, but in one list. What shape does the docstring ask for?",
+            ),
         },
     ),
 )
@@ -657,6 +747,8 @@ def _flawed_choice(
     right, iou = yolo_grid.responsible_predictors(pred_boxes, gt_boxes, occupied)
     place, here = torch.arange(iou.shape[-1]), occupied[..., None]
     best = place == iou.argmax(dim=-1, keepdim=True)
+    if flaw == "width":
+        return torch.nn.functional.one_hot(iou.argmax(dim=-1)).bool() & here, iou
     if flaw == "no axis":
         return best & occupied, iou
     apart = ops.xyxy_to_cxcywh(pred_boxes - gt_boxes[..., None, :])[..., :2].norm(dim=-1)
@@ -760,6 +852,11 @@ RESPONSIBLE_PREDICTORS = Exercise(
                 "returns the IoUs first",
                 "Both results are right. Which does the docstring put first?",
             ),
+            "width": (
+                "lets `one_hot` guess the number of predictors",
+                "`one_hot` makes columns only up to the largest index that it is given. What can "
+                "tell it how many there are?",
+            ),
         },
     ),
 )
@@ -804,6 +901,7 @@ def _flawed_box_loss(flaw: str, codes: Tensor, gt_codes: Tensor, responsible: Te
     rows = {
         "absolute": errors.abs().sum(dim=-1),
         "signed": errors.sum(dim=-1),
+        "smooth": ops.smooth_l1_loss(errors, 0 * errors).sum(dim=-1),
         "sum first": errors.sum(dim=-1).square(),
         "distance": errors.norm(dim=-1),
         "centres": errors[..., :2].square().sum(dim=-1),
@@ -908,6 +1006,10 @@ _BOX_LOSS_FLAWS = {
         "returns a loss for each predictor",
         "The values are right, but have not been added up. What shape should you return?",
     ),
+    "smooth": (
+        "uses the smooth L1 loss",
+        "That is Fast R-CNN's box loss. What does YOLO do to each error?",
+    ),
 }
 
 GRID_BOX_LOSS = Exercise(
@@ -956,7 +1058,8 @@ def _flawed_confidence_loss(
         "twice": torch.ones_like(responsible),
     }.get(flaw, ~responsible)
     cost = torch.abs if flaw == "absolute" else torch.square
-    found = (cost(confidences - target) * responsible).sum()
+    errors = (confidences - target).detach() if flaw == "frozen" else confidences - target
+    found = (cost(errors) * responsible).sum()
     rest = (cost(confidences - iou.detach() * (flaw == "iou for all")) * others).sum()
     total = {
         "unweighted": found + rest,
@@ -1046,6 +1149,11 @@ _CONFIDENCE_FLAWS = {
     "means": (
         "takes the mean of each term",
         "Each of your two terms is a mean. What does the docstring ask for?",
+    ),
+    "frozen": (
+        "detaches the confidence too",
+        "The value is right, but a responsible predictor's confidence gets no gradient. Which of "
+        "the two tensors should count as a constant?",
     ),
 }
 

@@ -208,60 +208,6 @@ DECODE_PRIOR_BOXES = Exercise(
     picture=lambda case, answer: {
         "the boxes": answer,
         "their cells": torch.cat([case["cells"], case["cells"] + 1], 1) * case["strides"][:, None],
-        "no axis": (
-            "lines the strides up with x and y",
-            "One slot is right, but with two, x gets the first stride and y the second. "
-            "Broadcasting matches axes from the end: what shape must a stride for each slot have?",
-        ),
-        "cell only": (
-            "leaves the offset in cells",
-            "Your centres stay within a pixel of their cells' corners. What does the stride "
-            "multiply?",
-        ),
-        "shift only": (
-            "leaves the cell's corner in cells",
-            "The column and row are added as if they were pixels. What does the stride multiply?",
-        ),
-        "both sides": (
-            "caps the size from below too",
-            "A very small box has grown. Can a negative tw overflow the exponential?",
-        ),
-        "floor": (
-            "takes the cap for a least value",
-            "Every box is huge. Which limit does `clamp` set with its first argument?",
-        ),
-        "no log": (
-            "caps at 1000 / 16 itself",
-            "Large outputs still give enormous boxes. Is 1000 / 16 the limit of tw, or of exp(tw)?",
-        ),
-        "late": (
-            "caps after the exponential",
-            "Your boxes stop at about four times their priors. Is ln(1000 / 16) the limit of tw, "
-            "or of exp(tw)?",
-        ),
-        "caps all": (
-            "caps the centre too",
-            "A centre that is pushed hard stops short of its cell's edge. Which two outputs does "
-            "the docstring cap?",
-        ),
-        "sigmoid": (
-            "applies the sigmoid to the size",
-            "Your sizes use σ(tw). Which two outputs does the docstring squash?",
-        ),
-        "no half": (
-            "moves the corners by the whole size",
-            "The centres are right, but the boxes are twice too large. How far is an edge from "
-            "the centre?",
-        ),
-        "no prior": (
-            "omits the prior",
-            "Outputs of zero give a box of one pixel. Where is `shapes` used?",
-        ),
-        "corner": (
-            "takes the centre for a corner",
-            "Your boxes start where their centres should be. Which point do tx and ty give?",
-        ),
-        "clipped": ("clips the boxes", "Your boxes stop at 0. Does the docstring ask you to clip?"),
     },
     mistakes=flawed(
         _flawed_boxes,
@@ -307,6 +253,66 @@ DECODE_PRIOR_BOXES = Exercise(
             "in place": (
                 "changes its input",
                 "The loss still needs `outputs` after this. How can you build a new tensor?",
+            ),
+            "no axis": (
+                "lines the strides up with x and y",
+                "One slot is right, but with two, x gets the first stride and y the second. "
+                "Broadcasting matches axes from the end: what shape must a stride for each slot "
+                "have?",
+            ),
+            "cell only": (
+                "leaves the offset in cells",
+                "Your centres stay within a pixel of their cells' corners. What does the stride "
+                "multiply?",
+            ),
+            "shift only": (
+                "leaves the cell's corner in cells",
+                "The column and row are added as if they were pixels. What does the stride "
+                "multiply?",
+            ),
+            "both sides": (
+                "caps the size from below too",
+                "A very small box has grown. Can a negative tw overflow the exponential?",
+            ),
+            "floor": (
+                "takes the cap for a least value",
+                "Every box is huge. Which limit does `clamp` set with its first argument?",
+            ),
+            "no log": (
+                "caps at 1000 / 16 itself",
+                "Large outputs still give enormous boxes. Is 1000 / 16 the limit of tw, or of "
+                "exp(tw)?",
+            ),
+            "late": (
+                "caps after the exponential",
+                "Your boxes stop at about four times their priors. Is ln(1000 / 16) the limit of "
+                "tw, or of exp(tw)?",
+            ),
+            "caps all": (
+                "caps the centre too",
+                "A centre that is pushed hard stops short of its cell's edge. Which two outputs "
+                "does the docstring cap?",
+            ),
+            "sigmoid": (
+                "applies the sigmoid to the size",
+                "Your sizes use σ(tw). Which two outputs does the docstring squash?",
+            ),
+            "no half": (
+                "moves the corners by the whole size",
+                "The centres are right, but the boxes are twice too large. How far is an edge "
+                "from the centre?",
+            ),
+            "no prior": (
+                "omits the prior",
+                "Outputs of zero give a box of one pixel. Where is `shapes` used?",
+            ),
+            "corner": (
+                "takes the centre for a corner",
+                "Your boxes start where their centres should be. Which point do tx and ty give?",
+            ),
+            "clipped": (
+                "clips the boxes",
+                "Your boxes stop at 0. Does the docstring ask you to clip?",
             ),
         },
     ),
