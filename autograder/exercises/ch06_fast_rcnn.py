@@ -1115,7 +1115,7 @@ def _flawed_multitask(
     box_count = {"objects": objects, "values": 4 * objects, "quarter": 4 * count, "box sum": 1}.get(
         flaw, count
     )
-    class_count = {"mean": used.sum(), "twice": count**2}.get(flaw, count)
+    class_count = {"mean": int(used.sum()), "twice": count**2}.get(flaw, count)
     return class_loss / class_count, rows[regressed].sum() / box_count
 
 

@@ -1035,8 +1035,8 @@ _PROPOSAL_FLAWS = {
     ),
     "flipped": (
         "breaks ties towards the last",
-        "Of equal scores you took the later ones, as a reversed ascending sort does. Which should "
-        "come first?",
+        "Of equal scores you took the later ones, as a reversed ascending sort does. Can you sort "
+        "in descending order with `stable=True`?",
     ),
 }
 
