@@ -222,7 +222,6 @@ def _flawed_cells(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
         "whole cell": points / (side // cells),
         "fractions": points / side,
         "no side": points * cells,
-        "inverse": points * side / cells,
         "448": points * cells / 448,
         "seven": points * 7 / side,
         "64": points / 64,
@@ -318,8 +317,9 @@ CENTRE_CELLS = Exercise(
                 "image into cells?",
             ),
             "no side": (
-                "takes pixels for fractions",
-                "Every centre has been sent to the border. In what unit are the boxes?",
+                "does not divide by the side",
+                "Every centre has been sent to the border. The boxes are in pixels: how many of "
+                "those make one cell?",
             ),
             "one fewer": (
                 "scales by S - 1",
@@ -338,11 +338,6 @@ CENTRE_CELLS = Exercise(
             "nudged": (
                 "adds an epsilon",
                 "A centre just short of a line has crossed it. Does rounding down need any help?",
-            ),
-            "inverse": (
-                "multiplies by the cell's size",
-                "Every centre has been sent to the border. Should wider cells give a larger "
-                "index, or a smaller?",
             ),
             "448": (
                 "assumes 448 pixels",

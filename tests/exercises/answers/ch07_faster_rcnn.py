@@ -174,6 +174,11 @@ WRONG = {
             lambda m, n, share: sample(m, n, max(share, 1.001 - int((m == -1).sum(1).min()) / n)),
         ),
         ("draws no sample", lambda m, n, share: m != -2),
+        ("draws too few positives", lambda m, n, share: sample(m, n, 0)),
+        (
+            "draws both kinds from one pool",
+            lambda m, n, _: sample_by_lots(-1 - (m == -2).long(), n, 0),
+        ),
         ("returns numbers for a mask", lambda *given: sample(*given).long()),
     ],
     "rpn_loss": [
