@@ -188,6 +188,7 @@ WRONG = {
             lambda z, labels, p: -z[p].log_softmax(1).gather(1, labels[p][:, None]).sum(),
         ),
         ("trains only the true class", partial(classes_by_loop, others=0)),
+        ("loses far-out logits", lambda z, *rest: classes(z.clamp(-20, 20), *rest)),
         ("lets `one_hot` guess the number of classes", classes_of_any_width),
         ("classifies background slots", lambda z, labels, p: classes_by_loop(z, labels, p | True)),
         ("one-hot encodes labels that do not count", classes_encoded_first),
