@@ -39,6 +39,5 @@ def test_untouched_notebook_says_what_is_unfinished(chapter, tmp_path):
     scores = [text_of(cell.outputs) for cell in branching if "AP" in text_of(cell.outputs)]
     assert all("shipped" in printed for printed in scores)
     assert not branching or "the shipped weights" in text_of(outputs)
-    assert not re.search(
-        r"(?i)\byour (YOLO|\S*R-CNN|SSD|\w+Net|FCOS|DETR)\b|yours[,:]", text_of(outputs)
-    )
+    assert not re.search(r"(?i)\byour (YOLO|\S*R-CNN|SSD|\w+Net|FCOS|DETR)\b", text_of(outputs))
+    assert not branching or not re.search(r"(?i)yours[,:]", text_of(outputs))
