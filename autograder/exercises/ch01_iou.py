@@ -1,24 +1,38 @@
 """Chapter 1: counting boxes, box formats, and IoU."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from autograder.checks.assumptions import must_not_assume
 from autograder.checks.batches import BATCH, must_take_batches, two_images
 from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.slips import slips
 from course_lib import ops
 
 Box = Sequence[float]
+
+_OUTSIDE = "a box that sticks out of the image"
+_BETWEEN = "corners between pixels"
+_NEGATIVE = "negative coordinates"
+_FRACTIONS = "boxes in fractions of an image"
+_TINY = "tiny boxes in fractions of an image"
+_LARGE = "a large photograph"
+_NO_AREA = "two boxes with no area"
+_SOME_AREA = "boxes with no area among others"
+_NO_FIRST, _NO_SECOND = "no boxes in the first set", "no boxes in the second set"
 
 
 def _counting_cases(draw: Draw) -> Iterator[Case]:
     yield Case("a single pixel", height=1, width=1)
     yield Case("one row of pixels", height=1, width=draw.integer(4, 9))
+    yield Case("one column of pixels", height=draw.integer(4, 9), width=1)
     height, width = draw.distinct(2, 4, 9)
     yield Case("a small image", height=height, width=width)
     height, width = draw.distinct(2, 400, 2000)
@@ -54,6 +68,78 @@ COUNT_BOXES = Exercise(
             "How many vertical choices go with each horizontal one?",
             lambda h, w: h * (h + 1) // 2 + w * (w + 1) // 2,
         ),
+        Mistake(
+            "counts each box twice",
+            "That is twice too many. On how many axes does the order of the two lines not matter?",
+            lambda h, w: h * (h + 1) * w * (w + 1) // 2,
+        ),
+        Mistake(
+            "counts boxes with no area",
+            "That count lets a box use the same line for two opposite edges. Does such a box "
+            "cover a pixel?",
+            lambda h, w: count_boxes(h + 1, w + 1),
+        ),
+        Mistake(
+            "counts the pixels",
+            "That is the number of pixels, so of the 1 × 1 boxes. What other sizes can a box have?",
+            lambda h, w: h * w,
+        ),
+        Mistake(
+            "counts the grid points",
+            "That is the number of places for one corner. How many corners does it take to fix a "
+            "box?",
+            lambda h, w: (h + 1) * (w + 1),
+        ),
+        Mistake(
+            "counts only squares",
+            "That is the number of square boxes. Must a box's width equal its height?",
+            lambda h, w: sum((h - k) * (w - k) for k in range(min(h, w))),
+        ),
+        Mistake(
+            "counts ordered pairs of pixels",
+            "That lets any pixel be either corner. How many such pairs give the same box?",
+            lambda h, w: (h * w) ** 2,
+        ),
+        Mistake(
+            "counts pairs of pixels",
+            "That is the number of pairs of pixels. How many diagonals has a box, and which pair "
+            "gives a box of one pixel?",
+            lambda h, w: math.comb(h * w, 2),
+        ),
+        Mistake(
+            "treats the image as one row",
+            "That is the count for all the pixels in a single row. What are the choices on each "
+            "axis?",
+            lambda h, w: count_boxes(1, h * w),
+        ),
+        Mistake(
+            "counts pairs of grid points",
+            "That is the number of pairs of grid points. How many diagonals has a box, and what "
+            "do two points on one line enclose?",
+            lambda h, w: math.comb((h + 1) * (w + 1), 2),
+        ),
+        Mistake(
+            "gives the approximation",
+            "That is H²W² / 4, which is close only for a large image. How many lines bound W "
+            "pixels?",
+            lambda h, w: (h * w) ** 2 // 4,
+        ),
+        Mistake(
+            "uses the height for both axes",
+            "That is the count for a square of side `height`. Where do you use `width`?",
+            lambda h, w: count_boxes(h, h),
+        ),
+        Mistake(
+            "uses the width for both axes",
+            "That is the count for a square of side `width`. Where do you use `height`?",
+            lambda h, w: count_boxes(w, w),
+        ),
+        Mistake(
+            "halves before multiplying",
+            "That is what `n * ((n + 1) // 2)` gives, which loses a half when n is even. Which "
+            "product is always even?",
+            lambda h, w: h * ((h + 1) // 2) * w * ((w + 1) // 2),
+        ),
     ),
 )
 
@@ -62,14 +148,128 @@ def _format_cases(draw: Draw) -> Iterator[Case]:
     x, y, w, h = *draw.distinct(2, 10, 30), *draw.distinct(2, 1, 6)
     yield Case("one box with even sides", boxes=torch.tensor([[x, y, 2.0 * w, 2 * h]]))
     yield Case("one box with odd sides", boxes=torch.tensor([[y, x, 2.0 * w + 1, 2 * h + 1]]))
-    yield Case("three boxes in fractions of an image", boxes=draw.uniform(3, 4, low=0.1, high=0.5))
-    yield Case(BATCH, boxes=two_images(draw.boxes(4)))
+    centres, sizes = draw.uniform(3, 2, low=0.3, high=0.7), draw.integer(1, 9) / 50 + 0.01
+    yield Case(_FRACTIONS, boxes=torch.cat([centres, sizes + draw.order(6).view(3, 2) / 50], 1))
+    yield Case(_NEGATIVE, boxes=torch.tensor([[1.0, -y, 2 * w + 4, 2 * h]]))
+    yield Case(_LARGE, boxes=500 * torch.tensor([[x, y, 2.0 * w, 2 * h]]))
+    yield Case("a box with no width", boxes=torch.tensor([[x, y, 0.0, 2 * h]]))
+    yield Case(BATCH, boxes=two_images(ops.xyxy_to_cxcywh(draw.boxes(4))))
     yield Case("no boxes", boxes=torch.zeros(0, 4))
 
 
-def _corners(boxes: Tensor, reach: Callable[[Tensor], Tensor]) -> Tensor:
+def _flawed_corners(flaw: str, boxes: Tensor) -> Tensor:
     centre, size = boxes.split(2, dim=-1)
-    return torch.cat([centre - reach(size), centre + reach(size)], dim=-1)
+    reach = {
+        "whole side": size,
+        "//": size // 2,
+        "sides": size.flip(-1) / 2,
+        "widths": size[..., :1] / 2,
+        "signs": -size / 2,
+        "side - 1": (size - 1) / 2,
+    }.get(flaw, size / 2)
+    first = centre - reach
+    second = {"xywh": size, "stale": centre, "-1": centre + reach - 1}.get(flaw, centre + reach)
+    corners = torch.cat([first, second], dim=-1)
+    return {
+        "brackets": torch.cat([centre - size, centre + size], dim=-1) / 2,
+        "trunc": corners.trunc(),
+        "0 to 1": corners.clamp(0, 1),
+        "squeeze": corners.squeeze(),
+        "yxyx": corners[..., [1, 0, 3, 2]],
+        "xxyy": corners[..., [0, 2, 1, 3]],
+    }.get(flaw, corners)
+
+
+_CORNER_FLAWS = {
+    "whole side": (
+        "steps a whole side from the centre",
+        "Your boxes are twice too large. How far is it from the centre to an edge?",
+    ),
+    "//": (
+        "truncates to whole numbers",
+        "The halves have been rounded away, as `//` does. Must a corner be a whole number?",
+    ),
+    "trunc": (
+        "truncates the result",
+        "The result has been cut to whole numbers. What would that do to a box whose coordinates "
+        "are fractions of the image?",
+    ),
+    "sides": (
+        "swaps width and height",
+        "Your boxes are turned on their side. Which column moves x, and which moves y?",
+    ),
+    "widths": (
+        "uses the width for the height",
+        "Every box of yours is a square. Which column says how far y moves?",
+    ),
+    "signs": (
+        "swaps the two corners",
+        "Your x1 and y1 are the larger values. Which way from the centre is the top-left corner?",
+    ),
+    "side - 1": (
+        "takes 1 from each side",
+        "Your boxes are 1 too narrow and too low, as if pixels were counted inclusively. How wide "
+        "is a box from x = 2 to x = 5?",
+    ),
+    "-1": (
+        "takes 1 from the second corner",
+        "Your x2 and y2 are 1 too small, as if they were the last pixel's index. Where does a box "
+        "of width 3 that starts at x = 2 end?",
+    ),
+    "xywh": (
+        "gives a corner and a size",
+        "Your last two numbers are still the width and height. Which point should they be?",
+    ),
+    "stale": (
+        "steps from a corner that it has just written",
+        "Your second corner is the centre, which is the first corner plus half the size. Was the "
+        "centre still there when you used it?",
+    ),
+    "brackets": (
+        "halves the centre too",
+        "That is `(cx - w) / 2`. Which of the two should be halved?",
+    ),
+    "0 to 1": (
+        "clamps the result to 0 to 1",
+        "Your corners are held between 0 and 1. Are the units always fractions of an image?",
+    ),
+    "squeeze": (
+        "squeezes the result",
+        "The values are right, but a single box has lost its first axis. What shape came in?",
+    ),
+    "yxyx": (
+        "puts y before x",
+        "Your rows are (y1, x1, y2, x2). Which order does the docstring ask for?",
+    ),
+    "xxyy": (
+        "puts both x before both y",
+        "Your rows are (x1, x2, y1, y2). Which order does the docstring ask for?",
+    ),
+}
+_CLIPS = Mistake(
+    "clips the boxes",
+    "This goes wrong for a box that reaches beyond the image. Do you clamp a coordinate or drop "
+    "its sign, and does the docstring ask for that?",
+)
+_LIMITS = Mistake(
+    "assumes small coordinates",
+    "This goes wrong for coordinates in the thousands. Does a fixed limit, or a narrow type such "
+    "as float16, stand in their way?",
+)
+_ROUNDS = Mistake(
+    "rounds small values away",
+    "This goes wrong where coordinates are not whole numbers. Do you round them, or hold them "
+    "above a fixed limit?",
+)
+
+
+def _stacks_first(function: Callable[..., Tensor]) -> Mistake:
+    return Mistake(
+        "stacks along the first axis",
+        "The values are right, but the four numbers come first and the boxes after them. "
+        "Where does `torch.stack` put its new axis unless you say?",
+        lambda *arguments: function(*arguments).movedim(-1, 0),
+    )
 
 
 def _overwrites(function: Callable[..., Tensor]) -> Mistake:
@@ -95,38 +295,35 @@ CXCYWH_TO_XYXY = Exercise(
             ops.xywh_to_xyxy,
         ),
         Mistake(
-            "steps a whole side from the centre",
-            "Your boxes are twice too large. How far is it from the centre to an edge?",
-            lambda boxes: _corners(boxes, lambda size: size),
+            "converts the other way",
+            "That reads each row as two corners, and gives a centre and size. Which format comes "
+            "in?",
+            ops.xyxy_to_cxcywh,
         ),
         Mistake(
-            "truncates to whole numbers",
-            "The halves have been rounded away, as `//` does. Must a corner be a whole number?",
-            lambda boxes: _corners(boxes, lambda size: size // 2),
+            "joins the columns end to end",
+            "The four columns lie one after another, as `torch.cat` leaves them. Which function "
+            "makes a new axis for them?",
+            lambda boxes: torch.cat(ops.cxcywh_to_xyxy(boxes).unbind(-1), -1),
         ),
-        Mistake(
-            "truncates the result",
-            "The result has been cut to whole numbers. What would that do to a box whose "
-            "coordinates are fractions of the image?",
-            lambda boxes: ops.cxcywh_to_xyxy(boxes).trunc(),
-        ),
-        Mistake(
-            "swaps width and height",
-            "Your boxes are turned on their side. Which column moves x, and which moves y?",
-            lambda boxes: ops.cxcywh_to_xyxy(boxes[..., [0, 1, 3, 2]]),
-        ),
+        *flawed(_flawed_corners, _CORNER_FLAWS),
+        *slips(ops.cxcywh_to_xyxy, "round"),
+        _stacks_first(ops.cxcywh_to_xyxy),
         _overwrites(ops.cxcywh_to_xyxy),
     ),
 )
 
 
 def _image_cases(draw: Draw) -> Iterator[Case]:
-    short, long = 10 * draw.integer(4, 6), 10 * draw.integer(8, 12)
+    short, long = 10 * draw.integer(4, 6), 10 * draw.integer(8, 12) + 5
     yield Case("one box in a wide image", boxes=draw.boxes(1), image_size=(short, long))
     yield Case("three boxes in a tall image", boxes=draw.boxes(3), image_size=(long, short))
     whole = torch.tensor([[0.0, 0, long, short]])
     yield Case("a box that fills the image", boxes=whole, image_size=(short, long))
-    yield Case("corners between pixels", boxes=draw.boxes(2) + 0.25, image_size=(short, long))
+    yield Case(_BETWEEN, boxes=draw.boxes(2) + 0.25, image_size=(short, long))
+    beyond = torch.tensor([[-1.0, -1, 1, 1]]) * torch.tensor(draw.distinct(4, 2, 9))
+    yield Case(_OUTSIDE, boxes=whole + beyond, image_size=(short, long))
+    yield Case(_LARGE, boxes=draw.boxes(1) * 100 + 1, image_size=(100 * short, 100 * long))
     yield Case(BATCH, boxes=two_images(draw.boxes(4)), image_size=(short, long))
     yield Case("no boxes", boxes=torch.zeros(0, 4), image_size=(short, long))
 
@@ -141,6 +338,107 @@ def _swaps_sides(function: Callable[[Tensor, tuple[int, int]], Tensor]) -> Mista
         "That is the result for an image turned on its side. "
         "In `image_size`, which comes first, and which of the two does x run along?",
         lambda boxes, image_size: function(boxes, image_size[::-1]),
+    )
+
+
+def _flawed_yolo(flaw: str, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
+    (height, width), (first, second) = image_size, boxes.split(2, dim=-1)
+    centre = {
+        "//": (first + second) // 2,
+        "half size": (second - first) / 2,
+        "brackets": first + second / 2,
+        "sum": first + second,
+        "darknet": (first + second) / 2 - 1,
+    }.get(flaw, (first + second) / 2)
+    size = {"+1": second - first + 1, "negative": first - second}.get(flaw, second - first)
+    unit = {
+        "longer": [max(image_size)] * 4,
+        "height": [height] * 4,
+        "width": [width] * 4,
+        "-1": [width - 1, height - 1] * 2,
+        "centre only": [width, height, 1, 1],
+        "size only": [1, 1, width, height],
+        "pairs": [width, width, height, height],
+        "times": [1 / width, 1 / height] * 2,
+    }.get(flaw, [width, height] * 2)
+    return torch.cat([centre, size], dim=-1) / torch.tensor(unit)
+
+
+_YOLO_FLAWS = {
+    "//": (
+        "truncates the centre",
+        "Your centre has lost its half pixel, as with `//`. Where is the middle of x = 2 and x = "
+        "5?",
+    ),
+    "half size": (
+        "gives half the size for the centre",
+        "Your first two numbers are half the width and height. From which point is that the way "
+        "to the centre?",
+    ),
+    "brackets": (
+        "halves only the second corner",
+        "Your centre is `x1 + x2 / 2`. What should be halved?",
+    ),
+    "sum": (
+        "does not halve the centre",
+        "Your centre is the sum of the two corners. What is their midpoint?",
+    ),
+    "darknet": (
+        "takes 1 from the centre",
+        "Your centre is a pixel too far up and left, as for labels that count from 1. Where does "
+        "this image begin?",
+    ),
+    "+1": (
+        "adds 1 to each side",
+        "Your size is `x2 - x1 + 1`, which counts pixels inclusively. How wide is a box from x = "
+        "2 to x = 5?",
+    ),
+    "negative": (
+        "subtracts the corners the wrong way round",
+        "Your width and height are negative. Which corner has the larger values?",
+    ),
+    "longer": (
+        "divides by the longer side",
+        "Both axes are divided by the image's longer side. What should the whole image come to?",
+    ),
+    "height": (
+        "divides everything by the height",
+        "All four numbers are divided by the image's height. Which of them are horizontal?",
+    ),
+    "width": (
+        "divides everything by the width",
+        "All four numbers are divided by the image's width. Which of them are vertical?",
+    ),
+    "-1": (
+        "divides by the last pixel's index",
+        "You divide by 1 less than the image's sides. Where is the image's right edge?",
+    ),
+    "centre only": (
+        "leaves the size in pixels",
+        "The centre is a fraction, but the size is in pixels. What should the whole image come to?",
+    ),
+    "size only": (
+        "leaves the centre in pixels",
+        "The size is a fraction, but the centre is in pixels. What should the whole image come to?",
+    ),
+    "pairs": (
+        "divides by width, width, height, height",
+        "Your cy is divided by the width, and w by the height. Which two of the four are "
+        "horizontal?",
+    ),
+    "times": (
+        "multiplies by the image's size",
+        "You multiply by the image's sides. What turns pixels into a fraction?",
+    ),
+}
+
+
+def _rounds(function: Callable[..., Data], decimals: int) -> Mistake:
+    return Mistake(
+        f"rounds to {decimals} decimals",
+        f"That is the right result, rounded to {decimals} decimals. Is it for a person to read, "
+        "or for more arithmetic?",
+        lambda *arguments: torch.as_tensor(function(*arguments)).round(decimals=decimals),
     )
 
 
@@ -171,9 +469,82 @@ XYXY_TO_YOLO = Exercise(
             "The centre and size are right, but in pixels. What should the whole image come to?",
             lambda boxes, image_size: ops.xyxy_to_cxcywh(boxes),
         ),
+        *flawed(_flawed_yolo, _YOLO_FLAWS),
+        *(_rounds(ops.xyxy_to_yolo, decimals) for decimals in (2, 3)),
+        _stacks_first(ops.xyxy_to_yolo),
         _overwrites(ops.xyxy_to_yolo),
     ),
 )
+
+
+def _flawed_flip(flaw: str, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
+    (height, width), (x1, y1, x2, y2) = image_size, boxes.unbind(dim=-1)
+    columns = {
+        "vertical": (x1, height - y2, x2, height - y1),
+        "both": (width - x2, height - y2, width - x1, height - y1),
+        "origin": (-x2, y1, -x1, y2),
+        "fractions": (1 - x2, y1, 1 - x1, y2),
+        "half": (width / 2 - x2, y1, width / 2 - x1, y2),
+        "+1": (width + 1 - x2, y1, width + 1 - x1, y2),
+        "swap": (x2, y1, x1, y2),
+        "backwards": (x2 - width, y1, x1 - width, y2),
+        "corner": (width - x1, y1, width - x1 + (x2 - x1), y2),
+        "swaps y": (width - x2, y2, width - x1, y1),
+        "height, unordered": (height - x1, y1, height - x2, y2),
+    }
+    return torch.stack(columns[flaw], dim=-1)
+
+
+_FLIP_FLAWS = {
+    "vertical": (
+        "flips top to bottom",
+        "Your boxes are mirrored from top to bottom. Which coordinates change from left to right?",
+    ),
+    "both": (
+        "flips both axes",
+        "Your y values are mirrored too. Does a mirror from left to right change anything's "
+        "height?",
+    ),
+    "origin": (
+        "mirrors about x = 0",
+        "Your boxes land to the left of the image. Where should the edge x = 0 land?",
+    ),
+    "fractions": (
+        "takes the image to be 1 wide",
+        "That is `1 - x`, which suits fractions of an image. In what unit are these boxes?",
+    ),
+    "half": (
+        "subtracts from half the width",
+        "That is `width / 2 - x`. Where should the edge x = 0 land?",
+    ),
+    "+1": (
+        "mirrors pixels counted from 1",
+        "Every x is 1 too large. Where should the edge x = 0 land?",
+    ),
+    "swap": (
+        "only swaps x1 and x2",
+        "The two edges have changed places, but neither has moved. Where do you use the image's "
+        "width?",
+    ),
+    "backwards": (
+        "subtracts the width from x",
+        "That is `x - width`. Where should the edge x = 0 land?",
+    ),
+    "corner": (
+        "mirrors only the left edge",
+        "Your box starts where the old left edge lands, and runs on to the right. Which side of "
+        "the new box is that edge?",
+    ),
+    "swaps y": (
+        "swaps y1 and y2 as well",
+        "Your y1 is now below y2. Does a mirror from left to right change the top?",
+    ),
+    "height, unordered": (
+        "uses the height, and does not reorder",
+        "You subtract from the image's height, and x1 ends up above x2. Which side does x run "
+        "along, and which old edge becomes the left one?",
+    ),
+}
 
 FLIP_BOXES = Exercise(
     id="flip_boxes",
@@ -207,6 +578,8 @@ FLIP_BOXES = Exercise(
                 [ops.flip_boxes(boxes, size)[..., :2], boxes[..., 2:]], -1
             ),
         ),
+        *flawed(_flawed_flip, _FLIP_FLAWS),
+        _stacks_first(ops.flip_boxes),
         _overwrites(ops.flip_boxes),
     ),
 )
@@ -222,8 +595,13 @@ def _pairs(draw: Draw) -> Iterator[tuple[str, Tensor]]:
     yield "boxes apart horizontally", draw.place((0, 0, 2, 4), (4, 1, 7, 6))
     yield "boxes apart diagonally", draw.place((0, 0, 4, 2), (6, 3, 9, 7))
     yield "boxes that only touch", draw.place((0, 0, 4, 2), (4, 0, 7, 3))
-    yield "boxes in fractions of an image", draw.place((0, 0, 8, 5), (2, 1, 9, 9)) / 64
-    yield "two boxes with no area", draw.place((1, 1, 1, 1), (1, 1, 1, 1))
+    yield _NEGATIVE, draw.place((0, 0, 8, 5), (2, 1, 9, 9)) - 70
+    yield _LARGE, draw.place((0, 0, 8, 5), (2, 1, 9, 9)) * 100
+    yield _FRACTIONS, draw.place((0, 0, 8, 5), (2, 1, 9, 9)) / 64
+    # The overlap is so slight that an epsilon of 1e-6 in the union stays within the tolerance.
+    specks = torch.tensor([[0, 0, 12, 10], [11, 9, 21, 22]]) / 2000
+    yield _TINY, specks + draw.uniform(2, low=0.1, high=0.4).repeat(2)
+    yield _NO_AREA, draw.place((1, 1, 1, 1), (1, 1, 1, 1))
 
 
 def _pair_cases(draw: Draw) -> Iterator[Case]:
@@ -237,33 +615,57 @@ def _matrix_cases(draw: Draw) -> Iterator[Case]:
     close = functools.partial(draw.boxes, spread=2)
     yield Case("two boxes against three", boxes1=close(2), boxes2=close(3))
     yield Case("three boxes against three others", boxes1=close(3), boxes2=close(3))
-    yield Case("no boxes in the first set", boxes1=torch.zeros(0, 4), boxes2=draw.boxes(2))
-    yield Case("no boxes in the second set", boxes1=draw.boxes(3), boxes2=torch.zeros(0, 4))
+    mixed = draw.place((1, 1, 1, 3), (0, 0, 4, 2), (1, 1, 7, 6), (2, 1, 5, 1))
+    yield Case(_SOME_AREA, boxes1=mixed[:2], boxes2=mixed[2:])
+    yield Case(_NO_FIRST, boxes1=torch.zeros(0, 4), boxes2=draw.boxes(2))
+    yield Case(_NO_SECOND, boxes1=draw.boxes(3), boxes2=torch.zeros(0, 4))
 
 
-def _flawed_iou(flaw: str, a: Box, b: Box) -> float:
-    """The IoU of a pair, with the one step named by `flaw` done wrongly."""
-    extra = 1 if flaw == "+1" else 0
-    width = min(a[2], b[2]) - max(a[0], b[0]) + extra
-    height = min(a[3], b[3]) - max(a[1], b[1]) + extra
+def _flawed_iou(flaw: str, a: Box, b: Box, least: float = 0) -> float:
+    """A pair's IoU with the step named by `flaw` done wrongly. The union is held at `least`."""
+    if flaw == "xywh":
+        a, b = ((x, y, x + w, y + h) for x, y, w, h in (a, b))
+    width, height = (
+        {
+            "outer": max(a[k + 2], b[k + 2]) - min(a[k], b[k]),
+            "in order": a[k + 2] - b[k],
+        }.get(flaw, min(a[k + 2], b[k + 2]) - max(a[k], b[k]) + (flaw in ("+1", "+1 overlap")))
+        for k in (0, 1)
+    )
     overlap = {
         "no clamp": width * height,
         "abs": abs(width * height),
         "product": max(0, width * height),
         "x only": max(0, width) * height,
         "y only": width * max(0, height),
+        "and": 0 if width < 0 and height < 0 else width * height,
     }.get(flaw, max(0, width) * max(0, height))
+    extra = flaw in ("+1", "+1 areas")
     (wa, ha), (wb, hb) = ((box[2] - box[0] + extra, box[3] - box[1] + extra) for box in (a, b))
+    both = wa * ha + wb * hb
     hull = (max(a[2], b[2]) - min(a[0], b[0])) * (max(a[3], b[3]) - min(a[1], b[1]))
     union = {
-        "sum": wa * ha + wb * hb,
+        "sum": both,
+        "dice": both / 2,
+        "plus": both + overlap,
+        "twice": both - 2 * overlap,
         "smaller": min(wa * ha, wb * hb),
+        "larger": max(wa * ha, wb * hb),
+        "first": wa * ha,
+        "second": wb * hb,
         "hull": hull,
         "first area": 2 * wa * ha - overlap,
         "second area": 2 * wb * hb - overlap,
         "widths": wa * wa + wb * wb - overlap,
-    }.get(flaw, wa * ha + wb * hb - overlap)
-    return overlap / union if union else 0.0
+        "corner areas": a[2] * a[3] + b[2] * b[3] - overlap,
+        "union + 1": both - overlap + 1,
+    }.get(flaw, both - overlap)
+    if flaw == "smooth":
+        return (overlap + 1e-6) / (union + 1e-6)
+    if flaw == "one" and not union:
+        return 1
+    union = max(union, least)
+    return overlap / union if union else 0
 
 
 _REUSED_AREA = "Your union is built from one box's area, twice. Is each area from its own box?"
@@ -317,6 +719,79 @@ _FLAWS = {
         "uses the width for the height",
         "That is what areas of width × width give. Which coordinates make a box's height?",
     ),
+    "corner areas": (
+        "multiplies the last two numbers for an area",
+        "That is what areas of x2 × y2 give. Are the last two numbers a size or a corner?",
+    ),
+    "xywh": (
+        "reads the boxes as corner and size",
+        "That takes the last two numbers for a width and height. What are they?",
+    ),
+    "outer": (
+        "swaps min and max",
+        "Your overlap is the box around both. Does the shared part start at the earlier left edge "
+        "or at the later?",
+    ),
+    "in order": (
+        "assumes that the first box comes first",
+        "Your overlap runs from the second box's start to the first box's end. What if the boxes "
+        "are the other way round, or one is inside the other?",
+    ),
+    "and": (
+        "needs a gap on both axes",
+        "You give 0 only where width and height are both negative. On how many axes must boxes be "
+        "apart to share nothing?",
+    ),
+    "+1 overlap": (
+        "adds 1 to the overlap's sides",
+        "That is what a `+ 1` in the overlap's width and height gives. How much do boxes that "
+        "only touch share?",
+    ),
+    "+1 areas": (
+        "adds 1 to the sides in the areas",
+        "That is what areas of `(x2 - x1 + 1) * (y2 - y1 + 1)` give. How wide is a box from x = 2 "
+        "to x = 5?",
+    ),
+    "union + 1": (
+        "adds 1 to the union",
+        "That is what adding 1 to the union gives. What should identical boxes score?",
+    ),
+    "dice": (
+        "gives the Dice coefficient",
+        "That is twice the intersection over the sum of the areas. What is the area of the union?",
+    ),
+    "plus": (
+        "adds the overlap to the union",
+        "You add the intersection to the two areas. How often have they counted it already?",
+    ),
+    "twice": (
+        "takes the overlap from the union twice",
+        "Your union leaves out the shared part altogether. How many times should it count?",
+    ),
+    "larger": (
+        "divides by the larger area",
+        "That is the intersection over the larger box's area. What about the part of the smaller "
+        "box that sticks out?",
+    ),
+    "first": (
+        "divides by the first box's area",
+        "That is the intersection over the first box's area. Should swapping the boxes change the "
+        "result?",
+    ),
+    "second": (
+        "divides by the second box's area",
+        "That is the intersection over the second box's area. Should swapping the boxes change "
+        "the result?",
+    ),
+    "one": (
+        "gives 1 for an empty union",
+        "Two boxes with no area get 1 from you. What does the docstring give them?",
+    ),
+    "smooth": (
+        "adds an epsilon above and below",
+        "That is what an epsilon in both the intersection and the union gives. What does it make "
+        "of two boxes with no area?",
+    ),
 }
 _NO_UNION = (
     "divides by a union of zero",
@@ -325,8 +800,37 @@ _NO_UNION = (
 )
 
 
+_POSITIVE = Mistake(
+    "assumes positive coordinates",
+    "This goes wrong for negative coordinates. Is it a coordinate that you hold at 0, where it "
+    "should be a length?",
+)
+_EPSILON = Mistake(
+    "loses small boxes to an epsilon or to rounding",
+    "This goes wrong for boxes much smaller than 1 × 1. Do you round, or use an epsilon or a "
+    "lower limit that is not small beside their area?",
+)
+_EMPTY_UNION = Mistake(
+    "mishandles a union of zero",
+    "This goes wrong where two boxes have no area. What does the docstring give that pair, and "
+    "should it affect any other?",
+)
+_EMPTY_SET = Mistake(
+    "gives an empty result of another shape",
+    "This goes wrong for an empty set. What shape does a table with N rows and M columns have "
+    "when only one of them is 0?",
+)
+_IOU_ASSUMPTIONS = {
+    _NEGATIVE: _POSITIVE,
+    _LARGE: _LIMITS,
+    _FRACTIONS: _EPSILON,
+    _TINY: _EPSILON,
+    _NO_AREA: _EMPTY_UNION,
+}
+
+
 def _flawed_matrix(flaw: str, boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    values = [_flawed_iou(flaw, a, b) for a in boxes1.tolist() for b in boxes2.tolist()]
+    values = [_flawed_iou(flaw, a, b, 1e-9) for a in boxes1.tolist() for b in boxes2.tolist()]
     return torch.tensor(values).reshape(len(boxes1), len(boxes2))
 
 
@@ -345,10 +849,40 @@ def _row_by_row(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return torch.tensor([ops.pair_iou(a.tolist(), b.tolist()) for a, b in pairs])
 
 
-def _flat_areas(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    area1, area2, iou = ops.box_area(boxes1), ops.box_area(boxes2), ops.box_iou(boxes1, boxes2)
-    overlap = iou * (area1[:, None] + area2) / (1 + iou)
-    return overlap / (area1 + area2 - overlap).clamp(min=1e-9)
+def _misshapen(flaw: str, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    rows = boxes1 if flaw == "corners" else boxes1[:, None]
+    sides = rows[..., 2:].minimum(boxes2[:, 2:]) - rows[..., :2].maximum(boxes2[:, :2])
+    overlap, area1, area2 = sides.relu().prod(dim=-1), ops.box_area(boxes1), ops.box_area(boxes2)
+    if flaw == "crossed":
+        area2 = area2[:, None]
+    elif flaw != "areas":
+        area1 = area1[:, None]
+    iou = overlap / (area1 + area2 - overlap).clamp(min=1e-9)
+    return iou.squeeze() if flaw == "squeeze" else iou
+
+
+_SHAPE_FLAWS = {
+    "areas": (
+        "adds the areas without broadcasting",
+        "Single pairs are right, but that is what areas of shapes (N,) and (M,) give. Which of "
+        "them has to become a column, so that their sum is (N, M)?",
+    ),
+    "crossed": (
+        "makes a column of the wrong areas",
+        "Single pairs are right, but that is what a sum of areas with shape (M, N) gives. Which "
+        "set do the rows belong to?",
+    ),
+    "corners": (
+        "intersects the boxes without broadcasting",
+        "Single pairs are right, but that is what intersecting box i only with box i gives. Which "
+        "shapes would pair every corner with every other?",
+    ),
+    "squeeze": (
+        "squeezes the result",
+        "The values are right, but an axis of length 1 is gone. What shape is asked for when N or "
+        "M is 1?",
+    ),
+}
 
 
 PAIR_IOU = Exercise(
@@ -360,6 +894,7 @@ PAIR_IOU = Exercise(
     mistakes=(
         *flawed(_flawed_iou, _FLAWS),
         Mistake(*_NO_UNION, _unguarded_pair),
+        *(_rounds(ops.pair_iou, decimals) for decimals in (2, 3)),
     ),
 )
 
@@ -385,12 +920,7 @@ BOX_IOU = Exercise(
             "Which shapes would make broadcasting pair every box with every other?",
             _row_by_row,
         ),
-        Mistake(
-            "adds the areas without broadcasting",
-            "Single pairs are right, but that is what areas of shapes (N,) and (M,) give. "
-            "Which of them has to become a column, so that their sum is (N, M)?",
-            _flat_areas,
-        ),
+        *flawed(_misshapen, _SHAPE_FLAWS),
         Mistake(
             "loses the shape of an empty result",
             "An image may hold no objects, and the code that follows still indexes two axes. "
@@ -435,11 +965,13 @@ _FAR_APART = Mistake(
 
 
 def _judge_counterexample(case: Case, answer: Data) -> None:
-    a, b = offered_boxes([as_array(box, "each box").ravel() for box in as_parts(answer, 2)])
-    right = ops.pair_iou(a.tolist(), b.tolist())
-    if abs(suspect_iou(a.tolist(), b.tolist()) - right) <= 1e-9:
+    boxes = [as_array(box, "each box").ravel() for box in as_parts(answer, 2)]
+    offered_boxes(boxes)
+    a, b = (box.astype(float).tolist() for box in boxes)  # float32 would close a narrow gap
+    right = ops.pair_iou(a, b)
+    if math.isclose(suspect_iou(a, b), right):
         pair = f"a = {show(a)} and b = {show(b)}"
-        apart = (a[2:].minimum(b[2:]) < a[:2].maximum(b[:2])).all()
+        apart = all(min(a[k + 2], b[k + 2]) < max(a[k], b[k]) for k in (0, 1))
         mistake = _OVERLAPPING if right > 0 else _FAR_APART if apart else _ONE_AXIS
         raise Wrong(f"{pair}: suspect_iou gives {show(right)}, which is right", mistake)
 
@@ -454,10 +986,16 @@ BREAK_IOU = Exercise(
 
 EXERCISES = (
     COUNT_BOXES,
-    must_take_batches(CXCYWH_TO_XYXY),
-    must_take_batches(XYXY_TO_YOLO),
-    must_take_batches(FLIP_BOXES),
-    PAIR_IOU,
-    BOX_IOU,
+    must_not_assume(
+        must_take_batches(CXCYWH_TO_XYXY), {_NEGATIVE: _CLIPS, _LARGE: _LIMITS, _FRACTIONS: _ROUNDS}
+    ),
+    must_not_assume(must_take_batches(XYXY_TO_YOLO), {_OUTSIDE: _CLIPS}),
+    must_not_assume(must_take_batches(FLIP_BOXES), {_OUTSIDE: _CLIPS, _BETWEEN: _ROUNDS}),
+    must_not_assume(PAIR_IOU, _IOU_ASSUMPTIONS),
+    must_not_assume(
+        BOX_IOU,
+        _IOU_ASSUMPTIONS
+        | {_SOME_AREA: _EMPTY_UNION, _NO_FIRST: _EMPTY_SET, _NO_SECOND: _EMPTY_SET},
+    ),
     BREAK_IOU,
 )

@@ -1,12 +1,14 @@
 """Chapter 3: matching, the precision-recall curve, and the ways to average it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from autograder.checks.assumptions import must_not_assume
 from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.draws import MANY_TIES, Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
@@ -20,6 +22,15 @@ _LEFT, _RIGHT, _TIGHT, _LOOSE = (0, 0, 10, 4), (20, 1, 24, 9), (0, 0, 9, 4), (0,
 _STRAY, _POOR, _HALF = (12, 6, 17, 9), (0, 0, 3, 4), (0, 0, 5, 4)
 _NEIGHBOUR = (2, 0, 12, 4)  # an object whose IoU is 0.67 with _LEFT and 0.58 with _TIGHT
 
+_JUST_UNDER = "an IoU just under the threshold"
+_LOGITS = "scores that are logits"
+_MERGED = "points that are several detections apart"
+_THOUSANDS = "thousands of objects"
+_ON_LEVELS = "recalls that fall on the levels"
+_BARELY_SHORT = "a recall under 1e-6 short of a level"
+_SHORT = "a recall just over 1e-6 short of a level"
+_LABEL_0, _HIGH_LABEL = "a class with the label 0", "a class with a high label"
+
 
 def _scene(
     draw: Draw,
@@ -28,7 +39,7 @@ def _scene(
 ) -> dict[str, Tensor]:
     """Fresh numbers for (box, image, class) objects and (box, image, class, rank) detections."""
     boxes = draw.place(*(row[0] for row in objects), *(row[0] for row in detections))
-    images, labels = torch.tensor(draw.distinct(3, 0, 9)), torch.tensor(draw.distinct(3, 0, 6))
+    images, labels = torch.tensor(draw.distinct(3, 0, 9)), torch.tensor(draw.distinct(3, 1, 7))
     scores = torch.tensor(sorted(draw.distinct(12, 55, 99), reverse=True)) / 100
     return {
         "pred_boxes": boxes[len(objects) :],
@@ -68,8 +79,9 @@ def _matching_cases(draw: Draw) -> Iterator[Case]:
 
     one, two = [(_LEFT, 0)], [(_LEFT, 0), (_RIGHT, 0)]
     yield case("a hit and a false alarm", one, [(_TIGHT, 0, 0), (_STRAY, 0, 1)])
+    three = [((30, 0, 33, 5), 0), *two]
     yield case(
-        "the best score in the middle", two, [(_TIGHT, 0, 1), (_STRAY, 0, 0), (_RIGHT, 0, 2)]
+        "the best score in the middle", three, [(_TIGHT, 0, 1), (_STRAY, 0, 0), (_RIGHT, 0, 2)]
     )
     yield case("two detections of one object", one, [(_TIGHT, 0, 0), (_LOOSE, 0, 1)])
     yield case("the looser box has the better score", one, [(_TIGHT, 0, 1), (_LOOSE, 0, 0)])
@@ -83,14 +95,27 @@ def _matching_cases(draw: Draw) -> Iterator[Case]:
     between = [((1, 0, 11, 4), 0, 0), (_LEFT, 0, 1), (_NEIGHBOUR, 0, 2)]
     yield case("equal overlaps with two objects", pair, between)
     yield case("an IoU exactly at the threshold", one, [(_HALF, 0, 0)])
+    yield case(_JUST_UNDER, one, [((0, 0, 4.996, 4), 0, 0)])
+    yield case("a laxer threshold", one, [(_STRAY, 0, 0), (_POOR, 0, 1)], 0.25)
+    yield case(
+        "a good box on two objects, then a duplicate", pair, [(_TIGHT, 0, 0), (_LOOSE, 0, 1)]
+    )
+    logits = case(_LOGITS, two, [(_TIGHT, 0, 2), (_STRAY, 0, 0), (_RIGHT, 0, 1)])
+    logits["pred_scores"].copy_(torch.tensor([-1000 * draw.integer(11, 19), 2.5, 0]))
+    yield logits
+    small = case("boxes in fractions of an image", one, [(_POOR, 0, 0), (_TIGHT, 0, 1)])
+    for column in "pred_boxes", "gt_boxes":
+        small[column].div_(128)
+    yield small
     yield case("a stricter threshold", one, [(_LOOSE, 0, 0), (_TIGHT, 0, 1)], 0.75)
     yield case("equal scores", one, [(_STRAY, 0, 0), (_TIGHT, 0, 0)])
     yield without_classes("seven detections in two images", _busy_scene(draw))
     yield case("no detections", two, [])
     yield case("no objects", [], [(_TIGHT, 0, 0), (_STRAY, 0, 1)])
     six = [(box, image) for box in (_LEFT, _RIGHT) for image in range(3)]
-    tied = [(*six[draw.integer(0, 5)], rank) for rank in (draw.order(MANY_TIES) % 3).tolist()]
-    yield case(TIED, six, tied)
+    tied = [(*six[draw.integer(0, 5)], rank) for rank in (draw.order(MANY_TIES) % 3 + 1).tolist()]
+    # With a false alarm on top, a ranking that is wrong in more than its ties shows that it is.
+    yield case(TIED, six, [*tied, (_STRAY, 0, 0)])
 
 
 def _flawed_matching(
@@ -103,38 +128,64 @@ def _flawed_matching(
     threshold: float,
 ) -> Tensor:
     """Matching, with the one step named by `flaw` done wrongly."""
-    iou = ops.box_iou(pred_boxes, gt_boxes)
-    if flaw != "any image":
-        iou = iou * (pred_images[:, None] == gt_images)
+    listed, scores = list(range(len(pred_scores))), pred_scores.tolist()
+    ranked = sorted(listed, key=lambda i: -scores[i])
+    stale = torch.tensor(ranked).long().argsort()  # the row that stands at each detection's rank
+    pred_boxes = pred_boxes[stale] if flaw == "stale boxes" else pred_boxes
+    pred_images = pred_images[stale] if flaw == "stale images" else pred_images
+    extra = torch.tensor([0, 0, 1, 1]) * (flaw == "+1")
+    iou = ops.box_iou(pred_boxes + extra, gt_boxes + extra)
+    together = pred_images[:, None] == gt_images
+    if flaw not in ("any image", "image last"):
+        iou = iou * together
     rows = [[*row, 0.0] for row in iou.tolist()]  # the last column stands for no object
-    listed = list(range(len(rows)))
-    ranked = sorted(listed, key=lambda i: -float(pred_scores[i]))
     turns = {
         "unsorted": listed,
-        "ascending": sorted(listed, key=lambda i: float(pred_scores[i])),
-        "late ties": sorted(listed, key=lambda i: (-float(pred_scores[i]), -i)),
+        "ascending": sorted(listed, key=lambda i: scores[i]),
+        "late ties": sorted(listed, key=lambda i: (-scores[i], -i)),
         "by overlap": sorted(ranked, key=lambda i: -max(rows[i])),
+        "by image": sorted(ranked, key=pred_images.tolist().__getitem__),
     }.get(flaw, ranked)
-    threshold = {"strict": threshold + 1e-6, "fixed": 0.5}.get(flaw, threshold)
+    threshold = {"strict": threshold + 1e-6, "fixed": 0.5, "touch": 1e-6}.get(flaw, threshold)
     hits, claimed = {}, set()
     for i in turns:
         row = [0 if flaw == "second choice" and j in claimed else v for j, v in enumerate(rows[i])]
         enough = [j for j, value in enumerate(row) if value >= threshold]
         best = enough[0] if flaw == "first" and enough else row.index(max(row))
+        if flaw == "least" and enough:
+            best = min(together[i].nonzero()[:, 0].tolist(), key=row.__getitem__)
+        if flaw == "late overlap":
+            best = len(row) - 1 - row[::-1].index(max(row))
         if flaw == "local index" and enough:
             best = int((gt_images[:best] == pred_images[i]).sum())
+        if flaw == "image last" and enough and not together[i, best]:
+            enough = []
+        best = int(pred_images[i]) if flaw == "one an image" else best
         hits[i] = bool(enough) and (flaw == "duplicates" or best not in claimed)
         if hits[i] or (flaw == "poor claims" and max(row) > 0):
-            claimed.add(best)
+            claimed |= set(enough) if flaw == "claims all" else {best}
+    if flaw == "objects choose":
+        chosen = [int(column.argmax()) for column in iou.T if (column >= threshold).any()]
+        hits = {i: i in chosen for i in listed}
     order = {"input order": listed, "by overlap": ranked}.get(flaw, turns)
+    if flaw in ("left out", "stops"):
+        lonely = [i for i in order if not together[i].any()]
+        if flaw == "stops" and lonely:
+            hits |= dict.fromkeys(order[order.index(lonely[0]) :], False)
+        order = [i for i in order if flaw == "stops" or i not in lonely]
     return torch.tensor([hits[i] for i in order], dtype=torch.bool)
 
 
+_TIGHTER_WINS = (
+    "The tighter box wins in your result. But a user cannot see IoUs, only scores. "
+    "Which of two good enough boxes claims the object?"
+)
 _MATCHING_FLAWS = {
     "duplicates": (
         "counts duplicates as true positives",
         "A second detection of the same object is a hit in your result, so recall could pass 1. "
-        "What must you remember about the objects that are already found?",
+        "Do you remember the objects that are found, and as plain integers, since a set holds "
+        "two equal tensors apart?",
     ),
     "any image": (
         "matches across images",
@@ -160,11 +211,8 @@ _MATCHING_FLAWS = {
         "The verdicts are right, but stored at each detection's index. "
         "Which detection should entry 0 of the result describe?",
     ),
-    "by overlap": (
-        "gives each object to the best overlap",
-        "The tighter box wins in your result. But a user cannot see IoUs, only scores. "
-        "Which of two good enough boxes claims the object?",
-    ),
+    "objects choose": ("gives each object to the best overlap", _TIGHTER_WINS),
+    "by overlap": ("lets the tightest box choose first", _TIGHTER_WINS),
     "poor claims": (
         "lets a miss claim an object",
         "A box below the threshold has used up the object. When should an object become claimed?",
@@ -191,7 +239,79 @@ _MATCHING_FLAWS = {
         "Sorting upwards and then reversing also reverses ties. "
         "What would `descending=True, stable=True` do?",
     ),
+    "stale boxes": (
+        "sorts the scores but not the boxes",
+        "Each rank gets the box that stands at that place in the input. Which index goes with a "
+        "rank?",
+    ),
+    "stale images": (
+        "sorts the detections but not their images",
+        "Each rank gets the image that stands at that place in the input. Which index goes with a "
+        "rank?",
+    ),
+    "by image": (
+        "ranks within each image",
+        "Your verdicts come one image after another. Which detection should entry 0 describe?",
+    ),
+    "image last": (
+        "checks the image after choosing the object",
+        "A detection has pointed at an object in another image, and lost its own. Which should "
+        "come first, choosing the image or choosing the best overlap?",
+    ),
+    "one an image": (
+        "allows one hit in each image",
+        "After one hit, nothing else in that image is found. What should be claimed, the image or "
+        "the object?",
+    ),
+    "claims all": (
+        "claims every object that is good enough",
+        "One detection has used up two objects. How many does it point at?",
+    ),
+    "least": (
+        "claims the object that it overlaps least",
+        "A detection claims the object with the lowest IoU. Which should it point at?",
+    ),
+    "late overlap": (
+        "breaks ties towards the later object",
+        "Of two equal overlaps you take the later object, as `>=` in a search does. Which does "
+        "the docstring ask for?",
+    ),
+    "touch": (
+        "accepts any overlap",
+        "A box that barely overlaps its object is a hit. Where do you use `iou_threshold`?",
+    ),
+    "+1": (
+        "adds 1 to each side",
+        "That is what an IoU with `x2 - x1 + 1` gives, as in VOC's own code. How wide is a box "
+        "from x = 0.2 to x = 0.5?",
+    ),
+    "left out": (
+        "leaves out detections in empty images",
+        "A detection whose image has no objects is missing from your result. What is its verdict?",
+    ),
+    "stops": (
+        "stops at an image with no objects",
+        "After a detection whose image has no objects, nothing is a hit. Should the loop end "
+        "there, or go on to the next?",
+    ),
 }
+_SLACK = Mistake(
+    "allows slack at the threshold",
+    "You accept an IoU that is a little under the threshold. Do you round, or allow a tolerance?",
+)
+_NOTHING_TO_HIT = Mistake(
+    "mishandles a class with no objects",
+    "This goes wrong when there are no objects. How many verdicts are due then, and what are they?",
+)
+_TIES = Mistake(
+    "mishandles equal scores",
+    "This goes wrong for two equal scores. Does your sort keep the lower index first, and does "
+    "anything reverse its result?",
+)
+_SCORE_FLOOR = Mistake(
+    "mishandles scores of 0 or less",
+    "This goes wrong for scores of 0 or less. Should a score decide anything but the order?",
+)
 
 
 def _hits_at_each_score(case: Case, hits: np.ndarray) -> list[float]:
@@ -218,6 +338,7 @@ def _rankings(draw: Draw) -> Iterator[tuple[str, Tensor, int]]:
     yield "a false alarm comes first", hits("F" * draw.integer(1, 3) + "TTT"), 7
     yield "false alarms come last", hits("TFT" + "F" * draw.integer(1, 3)), draw.integer(3, 4)
     yield "a longer ranking", hits("TTTTTTFFFFFF")[draw.order(12)], (7, 9, 11)[draw.integer(0, 2)]
+    yield _THOUSANDS, hits("TTFTT"), 1000 * draw.integer(2, 4)
     yield "a single hit", hits("T"), draw.integer(2, 4)
     yield "no hits", hits("FF"), draw.integer(1, 4)
     yield "no detections", hits(""), draw.integer(1, 4)
@@ -228,9 +349,109 @@ def _hit_cases(draw: Draw) -> Iterator[Case]:
         yield Case(name, hits=hits, num_objects=objects)
 
 
-def _counted_from_zero(hits: Tensor, objects: int) -> tuple[Tensor, Tensor]:
-    return hits.cumsum(0) / torch.arange(len(hits)), hits.cumsum(0) / objects
+def _flawed_curve(flaw: str, hits: Tensor, objects: int) -> tuple[Tensor, Tensor]:
+    count, reported = len(hits), torch.arange(1, len(hits) + 1)
+    found = {
+        "no sum": hits.long(),
+        "total": hits.sum(),
+        "before": hits.cumsum(0) - hits.long(),
+        "sorted": reported.clamp(max=hits.sum()),
+    }.get(flaw, hits.cumsum(0))
+    precision = {
+        "all detections": found / count,
+        "from 0": found / (reported - 1),
+        "from 2": found / (reported + 1),
+        "false alarms": found / (reported - found),
+        "error rate": 1 - found / reported,
+        "envelope": metrics.precision_envelope(found / reported),
+    }.get(flaw, found / reported)
+    recall = {
+        "recall of detections": found / count,
+        "counts all": reported / objects,
+        "plus objects": found / (found + objects),
+    }.get(flaw, found / objects)
+    return {
+        "//": (precision.floor(), recall.floor()),
+        "last": (hits.sum() / count, hits.sum() / objects),
+        "hits only": (precision[hits], recall.expand(count)[hits]),
+        "start": (torch.cat([torch.ones(1), precision]), torch.hstack([torch.zeros(1), recall])),
+    }.get(flaw, (precision, recall))
 
+
+_CURVE_FLAWS = {
+    "all detections": (
+        "divides by all the detections",
+        "Your precision is over the whole list. How many detections are reported at entry i?",
+    ),
+    "from 0": (
+        "counts detections from 0",
+        "Your divisor is one too small. How many detections does entry 0 describe?",
+    ),
+    "from 2": (
+        "adds 1 to the divisor",
+        "Your divisor is one too large. How many detections does entry 0 describe?",
+    ),
+    "no sum": (
+        "does not accumulate",
+        "Each entry counts only its own detection. How many hits are among the first i + 1?",
+    ),
+    "total": (
+        "counts all the hits at every entry",
+        "Each entry counts the hits of the whole list. How many are among the first i + 1?",
+    ),
+    "before": (
+        "counts a hit one entry late",
+        "Each entry leaves out its own detection. Which detections does entry i describe?",
+    ),
+    "sorted": (
+        "sorts the hits",
+        "That is the curve with all the hits moved to the front. What decides the order of a "
+        "ranking?",
+    ),
+    "false alarms": (
+        "divides by the false alarms",
+        "Your precision is hits over false alarms. What else has been reported?",
+    ),
+    "error rate": (
+        "counts the false alarms",
+        "Your precision is the share of false alarms. Which detections should it count?",
+    ),
+    "envelope": (
+        "smooths the precision",
+        "That is the envelope, which comes in a later step. What is the precision just after a "
+        "false alarm?",
+    ),
+    "recall of detections": (
+        "divides recall by the detections",
+        "Your recall is over the number of detections. What is it a share of?",
+    ),
+    "counts all": (
+        "counts false alarms in recall",
+        "Your recall rises at every detection. Does a false alarm find anything?",
+    ),
+    "plus objects": (
+        "takes all the objects for missed",
+        "Your recall is over the hits plus `num_objects`. Does that number count only the missed "
+        "ones?",
+    ),
+    "//": (
+        "truncates to whole numbers",
+        "Your values have lost their fractions. Does a `//` or an integer tensor take them?",
+    ),
+    "last": (
+        "gives only the last point",
+        "Those are two numbers for the whole list. How many entries does the docstring ask for?",
+    ),
+    "hits only": (
+        "gives points only at the hits",
+        "The false alarms have no entry. How many entries does the docstring ask for?",
+    ),
+    "start": (
+        "adds a starting point",
+        "Your curves begin with an extra point at recall 0. Which detections does entry 0 "
+        "describe?",
+    ),
+}
 
 PRECISION_RECALL = Exercise(
     id="precision_recall",
@@ -248,21 +469,7 @@ PRECISION_RECALL = Exercise(
             "The two results are in the other order. Which of them can never fall?",
             lambda hits, objects: metrics.precision_recall(hits, objects)[::-1],
         ),
-        Mistake(
-            "divides by all the detections",
-            "Your precision is over the whole list. How many detections are reported at entry i?",
-            lambda hits, objects: (hits.cumsum(0) / len(hits), hits.cumsum(0) / objects),
-        ),
-        Mistake(
-            "counts detections from 0",
-            "Your divisor is one too small. How many detections does entry 0 describe?",
-            _counted_from_zero,
-        ),
-        Mistake(
-            "does not accumulate",
-            "Each entry counts only its own detection. How many hits are among the first i + 1?",
-            lambda hits, objects: (hits / torch.arange(1, len(hits) + 1), hits / objects),
-        ),
+        *flawed(_flawed_curve, _CURVE_FLAWS),
     ),
 )
 
@@ -273,6 +480,8 @@ def _envelope_cases(draw: Draw) -> Iterator[Case]:
     yield Case("one dip", precision=values[[0, 3, 1, 4]])
     yield Case("a long climb", precision=values[[0, 5, 4, 3, 1]])
     yield Case("the best value comes last", precision=values[[2, 4, 3, 0]])
+    yield Case("a false alarm comes first", precision=torch.tensor([0, values[2], 1, 0]))
+    yield Case("a slight rise", precision=values[1] + torch.tensor([0, -0.1, 0.002]))
     yield Case("a ragged curve", precision=draw.scores(8))
     yield Case("no detections", precision=torch.zeros(0))
 
@@ -304,6 +513,60 @@ PRECISION_ENVELOPE = Exercise(
             lambda precision: precision.cummin(0).values,
         ),
         Mistake(
+            "takes the running minimum from the right",
+            "That is the worst value at each point or later. Should the envelope lie under the "
+            "curve or over it?",
+            lambda precision: -metrics.precision_envelope(-precision),
+        ),
+        Mistake(
+            "flips only the result",
+            "That is the best value so far from the left, then reversed. From which end should "
+            "the maximum run?",
+            lambda precision: precision.cummax(0).values.flip(0),
+        ),
+        Mistake(
+            "stops before the first entry",
+            "The first entry is never raised. Where does a `range` that counts down stop?",
+            lambda precision: torch.cat([precision[:1], metrics.precision_envelope(precision[1:])]),
+        ),
+        Mistake(
+            "never looks at the last entry",
+            "The last value never reaches the earlier ones. Which pair should the loop compare "
+            "first?",
+            lambda p: torch.cat([metrics.precision_envelope(p[:-1]), p[-1:]]),
+        ),
+        Mistake(
+            "leaves out the point itself",
+            "Each entry is the best of the later points alone. Does the point itself count?",
+            lambda p: torch.cat([metrics.precision_envelope(p[1:]), 0 * p[-1:]]),
+        ),
+        Mistake(
+            "sorts the values",
+            "That is the curve sorted, which never rises but moves values to other recalls. What "
+            "should a dip be filled with?",
+            lambda precision: precision.sort(descending=True).values,
+        ),
+        Mistake(
+            "gives the overall maximum everywhere",
+            "Every entry is the best of the whole curve. May an earlier point raise a later one?",
+            lambda precision: precision.cummax(0).values[-1:].expand_as(precision),
+        ),
+        Mistake(
+            "changes nothing",
+            "The curve came back as it was. Do you return the tensor that you worked on?",
+            torch.clone,
+        ),
+        Mistake(
+            "keeps the padding",
+            "Your result has an extra 0 at each end. What shape does the docstring ask for?",
+            lambda p: metrics.precision_envelope(torch.nn.functional.pad(p, (1, 1))),
+        ),
+        Mistake(
+            "returns values and indices",
+            "`cummax` gives a pair. Which half of it holds the running maximum?",
+            lambda precision: tuple(precision.flip(0).cummax(0)),
+        ),
+        Mistake(
             "changes its input",
             "Assigning to `precision[i]` writes into the caller's curve. What could you work on?",
             lambda precision: precision.copy_(metrics.precision_envelope(precision)),
@@ -316,11 +579,96 @@ def _curve_cases(draw: Draw) -> Iterator[Case]:
     for name, hits, objects in _rankings(draw):
         precision, recall = metrics.precision_recall(hits, objects)
         yield Case(name, precision=precision, recall=recall)
+    precision = draw.scores(3).sort(descending=True).values
+    yield Case(_MERGED, precision=precision, recall=torch.tensor([0.125, 0.375, 0.875]))
 
 
-def _trapezoids(precision: Tensor, recall: Tensor) -> float:
-    heights, edges = torch.cat([precision[:1], precision]), torch.cat([torch.zeros(1), recall])
-    return float(torch.trapezoid(heights, edges))
+def _flawed_area(flaw: str, precision: Tensor, recall: Tensor) -> Tensor:
+    zero, one = torch.zeros(1), torch.ones(1)
+    envelope, edges = metrics.precision_envelope(precision), torch.cat([zero, recall])
+    widths, padded = edges.diff(), torch.cat([envelope[:1], envelope, zero])
+    if flaw == "mean":
+        return (widths * envelope).mean().nan_to_num()
+    return {
+        "trapezoids": torch.trapezoid(torch.cat([precision[:1], precision]), edges),
+        "trapezoids from 1": torch.trapezoid(torch.cat([one, precision]), edges),
+        "trapz": torch.trapezoid(precision, recall),
+        "trapz of envelope": torch.trapezoid(envelope, recall),
+        "sloping tail": torch.trapezoid(torch.cat([one, envelope, zero]), torch.cat([edges, one])),
+        "flat tail": widths @ envelope + envelope[-1:] @ (1 - recall[-1:]),
+        "next width": recall.diff(append=one) @ envelope,
+        "left": widths @ padded[: len(widths)],
+        "recall": recall @ envelope,
+        "raw, no first": widths[1:] @ precision[1:],
+        "from the left": widths @ precision.cummax(0).values,
+        "last point": precision[-1:] @ recall[-1:],
+    }[flaw]
+
+
+_SLOPES = "with sloping lines. What shape is the envelope, and at what recall does it start?"
+_AREA_FLAWS = {
+    "trapezoids": ("uses trapezoids", f"That joins the raw points {_SLOPES}"),
+    "trapezoids from 1": ("uses trapezoids from (0, 1)", f"That joins the raw points {_SLOPES}"),
+    "trapz": ("uses trapezoids between the points", f"That joins the raw points {_SLOPES}"),
+    "trapz of envelope": (
+        "uses trapezoids under the envelope",
+        "That is the trapezoid rule, which leaves out the area before the first point. At what "
+        "recall does the first rectangle start, and is its top level?",
+    ),
+    "sloping tail": (
+        "slopes down to recall 1",
+        "Your curve runs on from its last point to (1, 0). What is the precision at a recall that "
+        "is never reached?",
+    ),
+    "flat tail": (
+        "carries the last precision to recall 1",
+        "Your last rectangle runs on to recall 1. What is the precision at a recall that is never "
+        "reached?",
+    ),
+    "next width": (
+        "pairs each height with the next width",
+        "Each point gets the rise in recall that follows it. Does its rectangle start at its "
+        "recall, or end there?",
+    ),
+    "left": (
+        "takes each height from the left",
+        "Each rectangle is as high as the point before it. Which precision do you have when that "
+        "recall is reached?",
+    ),
+    "recall": (
+        "uses recall for the width",
+        "Your rectangles all start at recall 0, so they overlap. How much does each detection add "
+        "to recall?",
+    ),
+    "raw, no first": (
+        "omits the envelope and the first rectangle",
+        "That is the area under the raw curve, from its first point on. Which heights should the "
+        "rectangles have, and where does the first start?",
+    ),
+    "from the left": (
+        "smooths from the left",
+        "Your heights are the best precision so far. On which side are the higher recalls?",
+    ),
+    "last point": (
+        "multiplies the last precision and recall",
+        "That is the one rectangle under the last point. What about the higher precisions before "
+        "it?",
+    ),
+    "mean": (
+        "averages the rectangles",
+        "That is the mean of the rectangles' areas. How do areas combine?",
+    ),
+}
+_SINGLE_STEPS = Mistake(
+    "assumes one detection between points",
+    "This goes wrong where precision falls while recall rises, in unequal steps. Is each of your "
+    "pieces a rectangle, as high as its right-hand end?",
+)
+_SMALL_RISES = Mistake(
+    "ignores small rises in recall",
+    "This goes wrong where recall rises by very little. Do you round, or need a rise to pass some "
+    "tolerance?",
+)
 
 
 def _samples_instead(points: int) -> Mistake:
@@ -350,11 +698,7 @@ AVERAGE_PRECISION = Exercise(
             "The area up to the first point's recall is missing. At what recall does it start?",
             lambda p, r: float((r.diff() * metrics.precision_envelope(p)[1:]).sum()),
         ),
-        Mistake(
-            "uses trapezoids",
-            "That joins the raw points with sloping lines. What shape is the envelope?",
-            _trapezoids,
-        ),
+        *flawed(_flawed_area, _AREA_FLAWS),
         Mistake(
             "stretches the curve to recall 1",
             "That is the area divided by the last recall, so missed objects cost nothing. "
@@ -373,32 +717,45 @@ AVERAGE_PRECISION = Exercise(
 
 def _sampling_cases(draw: Draw) -> Iterator[Case]:
     for case in _curve_cases(draw):
-        yield Case(f"{case.name}, 11 points", **case.arguments, num_points=11)
+        if case.name != _THOUSANDS:
+            yield Case(f"{case.name}, 11 points", **case.arguments, num_points=11)
+        if case.name == "every object is found":
+            yield Case(f"{case.name}, 3 points", **case.arguments, num_points=3)
         if case.name in ("the chapter's example", "a longer ranking"):
             yield Case(f"{case.name}, 101 points", **case.arguments, num_points=101)
     hits = torch.tensor([True, False] * 9)
     precision, recall = metrics.precision_recall(hits[: draw.integer(17, 18)], 10)
-    yield Case("recalls that fall on the levels", precision=precision, recall=recall, num_points=11)
-    yield Case(
-        "a recall just over 1e-6 short of a level",
-        precision=draw.uniform(1, low=0.5),
-        recall=torch.tensor([0.01 - 1.5e-6]),
-        num_points=101,
-    )
+    yield Case(_ON_LEVELS, precision=precision, recall=recall, num_points=11)
+    for name, shortfall in (_BARELY_SHORT, 4e-7), (_SHORT, 1.5e-6):
+        precision, recall = draw.uniform(1, low=0.5), torch.tensor([0.01 - shortfall])
+        yield Case(name, precision=precision, recall=recall, num_points=101)
 
 
 def _flawed_sampling(flaw: str, precision: Tensor, recall: Tensor, num_points: int) -> float:
-    count = 11 if flaw == "always 11" else num_points
+    count = {"always 11": 11, "always 101": 101, "one more": num_points + 1}.get(flaw, num_points)
+    points = list(zip(precision.tolist(), recall.tolist(), strict=True))
+    envelope, even = metrics.precision_envelope(precision).tolist(), np.linspace(0, 1, count)
+    if flaw.startswith("slopes") and points:
+        beyond = 0 if flaw == "slopes to 0" else None
+        return float(np.interp(even, recall.tolist(), envelope, right=beyond).mean())
     levels = {
-        "no last level": torch.arange(count) / count,
-        "no zero": torch.arange(1, count + 1) / count,
-    }.get(flaw, torch.linspace(0, 1, count))
+        "no last level": np.arange(count) / count,
+        "no zero": np.arange(1, count + 1) / count,
+        "skips zero": even[1:],
+        "both": np.arange(count + 1) / count,
+        "tenths": np.arange(count) / 10,
+        "own range": even * sum(recall[-1:].tolist()),
+    }.get(flaw, even)
     samples = []
-    for level in levels + (1e-6 if flaw == "strict" else -1e-6):
-        reached = precision[recall >= level].tolist()
-        if reached or flaw != "skips":
-            samples.append(max(reached[:1] if flaw == "raw" else reached, default=0.0))
-    return sum(samples) / max(1, len(samples))
+    for level in (levels + (1e-6 if flaw == "strict" else -1e-6)).tolist():
+        reached = [p for p, r in points if (r <= level + 2e-6 if flaw == "below" else r >= level)]
+        if reached:
+            picks = {"raw": reached[0], "last": reached[-1], "mean": sum(reached) / len(reached)}
+            samples.append(picks.get(flaw, max(reached)))
+        elif flaw != "skips":
+            samples.append(envelope[-1] if flaw == "carries" and points else 0.0)
+    divisors = {"gaps": count - 1, "sum": 1, "over 11": 11, "both": count}
+    return sum(samples) / divisors.get(flaw, max(1, len(samples)))
 
 
 _SAMPLING_FLAWS = {
@@ -428,7 +785,83 @@ _SAMPLING_FLAWS = {
         "always takes 11 points",
         "That is 11-point AP, though more points were asked for. Where do you use `num_points`?",
     ),
+    "always 101": (
+        "always takes 101 points",
+        "That is 101-point AP, though fewer points were asked for. Where do you use `num_points`?",
+    ),
+    "one more": (
+        "takes one level too many",
+        "That is the mean of `num_points + 1` levels. Does `num_points` count the levels or the "
+        "gaps?",
+    ),
+    "both": (
+        "sums one level too many",
+        "You add up `num_points + 1` levels and divide by `num_points`. What would a perfect "
+        "ranking score?",
+    ),
+    "skips zero": (
+        "skips the level 0",
+        "That is the mean without the first level. Are both ends included?",
+    ),
+    "tenths": (
+        "always steps by 0.1",
+        "Your levels are 0.1 apart however many there are. Where should the last one lie?",
+    ),
+    "own range": (
+        "spreads the levels over the recalls reached",
+        "Your last level is the last recall, so missed objects cost nothing. Where should it lie?",
+    ),
+    "below": (
+        "takes the points below the level",
+        "Each level gets the best precision at a lower recall. Which points reach a level?",
+    ),
+    "last": (
+        "takes the last point that reaches a level",
+        "Each level gets the precision at the end of the ranking. Which of the points that reach "
+        "it should count?",
+    ),
+    "mean": (
+        "averages the points that reach a level",
+        "Each level gets the mean precision of the points that reach it. Which of them should "
+        "count?",
+    ),
+    "carries": (
+        "carries the last precision to recall 1",
+        "A level that is never reached gets your last precision. What is it worth?",
+    ),
+    "slopes": (
+        "interpolates between the points",
+        "That is what `np.interp` gives: sloping lines, and the last value for ever. What shape "
+        "is the envelope, and what is an unreached level worth?",
+    ),
+    "slopes to 0": (
+        "joins the points with sloping lines",
+        "That is what `np.interp` gives. Which one point's precision should a level get?",
+    ),
+    "gaps": (
+        "divides by the number of gaps",
+        "You divide by 1 less than the number of levels. What would a perfect ranking score?",
+    ),
+    "sum": (
+        "does not divide by the levels",
+        "That is the sum over the levels. What would a perfect ranking score?",
+    ),
+    "over 11": (
+        "always divides by 11",
+        "Your sum is divided by 11, however many levels there are. What would a perfect ranking "
+        "score?",
+    ),
 }
+_NO_TOLERANCE = Mistake(
+    "allows too little for rounding",
+    "A recall that falls short of a level only by rounding does not reach it in your result. How "
+    "much does the docstring let it fall short?",
+)
+_WIDE_TOLERANCE = Mistake(
+    "allows too much for rounding",
+    "A recall reaches a level in your result, though it falls short by more than the docstring "
+    "allows. How large is your tolerance?",
+)
 
 SAMPLED_AVERAGE_PRECISION = Exercise(
     id="sampled_average_precision",
@@ -462,8 +895,15 @@ def _data_set_cases(draw: Draw) -> Iterator[Case]:
     mixed = [(_TIGHT, 0, 0, 0), (_TIGHT, 1, 0, 2), (_STRAY, 0, 0, 1)]
     yield case("scores that interleave across images", scene([*one, (_LEFT, 1, 0)], mixed))
     faint = scene([*one, (_RIGHT, 0, 0)], [hit, (_RIGHT, 0, 0, 2)])
-    faint["pred_scores"][1] = draw.integer(1, 9) / 1000
+    faint["pred_scores"][1] = -draw.integer(1, 9)
     yield case("a hit with a very low score", faint)
+    for name, label in (_LABEL_0, 0), (_HIGH_LABEL, draw.integer(101, 120)):
+        columns = scene(two, [hit, other, (_STRAY, 0, 1, 0)])
+        columns["gt_labels"][0] = columns["pred_labels"][0] = label
+        yield case(name, columns)
+    yield case("the right place in the wrong image", scene(one, [(_LEFT, 1, 0, 0), hit]))
+    shuffled = [(_STRAY, 0, 0, 2), (_TIGHT, 0, 0, 0), (_POOR, 0, 0, 3), (_RIGHT, 0, 0, 1)]
+    yield case("detections out of order", scene([*one, (_RIGHT, 0, 0), (_LEFT, 1, 0)], shuffled))
     yield case("a stricter threshold", scene(one, [(_LOOSE, 0, 0, 0), hit]), 0.75)
     yield case("seven detections in two images", _busy_scene(draw))
     yield case("no detections", scene(two, []))
@@ -475,12 +915,21 @@ def _flawed_mean(flaw: str, *arguments: Data) -> float:
     boxes, scores, labels, images, gt_boxes, gt_labels, gt_images, threshold = arguments
     if flaw == "one class":
         labels, gt_labels = labels * 0, gt_labels * 0
-    classes = set(gt_labels.tolist())
-    if flaw == "detected":
-        classes &= set(labels.tolist())
-    elif flaw == "absent":
-        classes |= set(labels.tolist())
-    groups = [(labels == k, gt_labels == k) for k in classes]
+    if flaw == "one image":
+        images, gt_images = images * 0, gt_images * 0
+    present, detected = set(gt_labels.tolist()), set(labels.tolist())
+    classes: dict[str, Iterable[int]] = {
+        "detected": present & detected,
+        "detections' labels": detected,
+        "absent": present | detected,
+        "absent, NaN": present | detected,
+        "detections' labels, NaN": detected,
+        "up to the highest": range(max(present, default=-1) + 1),
+        "no gaps": range(len(present)),
+        "first": sorted(present)[:1],
+        "last": sorted(present)[-1:],
+    }
+    groups = [(labels == k, gt_labels == k) for k in classes.get(flaw, present)]
     if flaw == "per image":
         groups = [
             (p & (images == image), g & (gt_images == image))
@@ -489,17 +938,25 @@ def _flawed_mean(flaw: str, *arguments: Data) -> float:
         ]
     total = weights = 0.0
     for p, g in groups:
-        p = p & (scores > 0.5) if flaw == "display" else p
+        if not g.any():
+            total += math.nan if flaw.endswith("NaN") else 0
+            weights += 1
+            continue
+        p = {"display": p & (scores > 0.5), "all detections": torch.ones_like(p)}.get(flaw, p)
         seen = torch.ones_like(g) if flaw == "any class" else g
         hits = metrics.match_detections(
             *(boxes[p], scores[p], images[p], gt_boxes[seen], gt_images[seen]),
             0.5 if flaw == "fixed" else threshold,
         )
-        objects = {"all objects": len(g), "found": int(hits.sum())}.get(flaw, int(g.sum()))
+        if flaw == "ranked twice":
+            hits = hits[scores[p].argsort(descending=True, stable=True)]
+        counts = {"all objects": len(g), "found": int(hits.sum()), "detections": len(hits)}
+        objects = counts.get(flaw, int(g.sum()))
+        curve = metrics.precision_recall(hits, objects or 1)
         weight = objects if flaw == "weighted" else 1
-        total += weight * metrics.average_precision(*metrics.precision_recall(hits, objects or 1))
+        total += weight * metrics.average_precision(*(curve[::-1] if flaw == "swapped" else curve))
         weights += weight
-    return total / (weights or 1)
+    return total if flaw == "sum" else total / (weights or 1)
 
 
 def _mean_over_images(*arguments: Data) -> float:
@@ -509,6 +966,15 @@ def _mean_over_images(*arguments: Data) -> float:
         here = [column[table[-1] == image] for table in (found, truth) for column in table]
         aps.append(_flawed_mean("none", *here, threshold))
     return sum(aps) / max(1, len(aps))
+
+
+def _samples_each_class(points: int) -> Mistake:
+    sampled = partial(metrics.sampled_average_precision, num_points=points)
+    return Mistake(
+        f"gives {points}-point AP",
+        f"That is the mean of {points}-point APs, which is another protocol. Which is asked for?",
+        lambda *arguments: metrics.mean_average_precision(*arguments, average_precision=sampled),
+    )
 
 
 _PER_IMAGE = (
@@ -553,7 +1019,78 @@ _MEAN_FLAWS = {
         "A common class counts for more in your mean. How much should each class count?",
     ),
     "fixed": _MATCHING_FLAWS["fixed"],
+    "one image": (
+        "matches across images",
+        "A detection has claimed an object in another image. What do you pass as the images?",
+    ),
+    "all detections": (
+        "ranks the detections of every class",
+        "Each class is scored on all the detections. Do you select them by label, as well as the "
+        "objects?",
+    ),
+    "detections' labels": (
+        "loops over the detections' labels",
+        "Your mean is over the classes that were detected, whether or not they have objects. "
+        "Whose labels should the loop run over?",
+    ),
+    "absent, NaN": (
+        "divides by a class's 0 objects",
+        "A class with no objects has made your mean NaN. Whose labels should the loop run over?",
+    ),
+    "detections' labels, NaN": (
+        "takes the detected classes, even those with no objects",
+        "Your mean is over the classes that were detected, and one with no objects makes it NaN. "
+        "Whose labels should the loop run over?",
+    ),
+    "up to the highest": (
+        "counts every label up to the highest",
+        "Labels that no object has are in your mean as 0. Which labels are there?",
+    ),
+    "no gaps": (
+        "assumes labels without gaps",
+        "Your classes are 0, 1, 2 and so on, as many as there are. Which labels are there?",
+    ),
+    "first": (
+        "scores only the first class",
+        "That is the AP of the lowest label alone. Does your `return` wait for the loop to end?",
+    ),
+    "last": (
+        "scores only the last class",
+        "That is the AP of the highest label alone. Does each pass add to what the earlier ones "
+        "found?",
+    ),
+    "ranked twice": (
+        "ranks the hits a second time",
+        "Your hits are shuffled by a second sort. In which order does `match_detections` give "
+        "them?",
+    ),
+    "detections": (
+        "divides recall by the detections",
+        "Your recall is over the class's detections. What should `num_objects` count?",
+    ),
+    "swapped": (
+        "swaps precision and recall",
+        "That is the area with the two curves exchanged. Which does `average_precision` take "
+        "first?",
+    ),
+    "sum": (
+        "adds the APs up",
+        "That is the sum of the classes' APs. What should a perfect detector score?",
+    ),
 }
+_BACKGROUND = Mistake(
+    "takes class 0 for background",
+    "This goes wrong for a class whose label is 0. Does the docstring set any class aside?",
+)
+_FEW_CLASSES = Mistake(
+    "assumes a small number of classes",
+    "This goes wrong for a label above 100. Does your loop run over a fixed count, or over the "
+    "labels that occur?",
+)
+_NO_OBJECTS = Mistake(
+    "mishandles a data set with no objects",
+    "With no objects there is no class to average over. What does the docstring ask for then?",
+)
 _STEPS: tuple[Callable[..., Data], ...] = (
     ops.box_iou,
     metrics.match_detections,
@@ -573,14 +1110,7 @@ MEAN_AVERAGE_PRECISION = Exercise(
     mistakes=(
         *flawed(_flawed_mean, _MEAN_FLAWS),
         Mistake("averages the APs of single images", _PER_IMAGE, _mean_over_images),
-        Mistake(
-            "gives a sampled AP",
-            "That is the mean of 11-point APs, which is another protocol. Which one is asked for?",
-            lambda *arguments: metrics.mean_average_precision(
-                *arguments,
-                average_precision=partial(metrics.sampled_average_precision, num_points=11),
-            ),
-        ),
+        *map(_samples_each_class, (11, 101)),
     ),
 )
 
@@ -637,11 +1167,25 @@ BREAK_AP = Exercise(
 )
 
 EXERCISES = (
-    must_sort_stably(MATCH_DETECTIONS, _hits_at_each_score),
+    must_not_assume(
+        must_sort_stably(MATCH_DETECTIONS, _hits_at_each_score),
+        {
+            _JUST_UNDER: _SLACK,
+            _LOGITS: _SCORE_FLOOR,
+            "no objects": _NOTHING_TO_HIT,
+            "equal scores": _TIES,
+        },
+    ),
     PRECISION_RECALL,
     PRECISION_ENVELOPE,
-    AVERAGE_PRECISION,
-    SAMPLED_AVERAGE_PRECISION,
-    MEAN_AVERAGE_PRECISION,
+    must_not_assume(AVERAGE_PRECISION, {_MERGED: _SINGLE_STEPS, _THOUSANDS: _SMALL_RISES}),
+    must_not_assume(
+        SAMPLED_AVERAGE_PRECISION,
+        {_ON_LEVELS: _NO_TOLERANCE, _BARELY_SHORT: _NO_TOLERANCE, _SHORT: _WIDE_TOLERANCE},
+    ),
+    must_not_assume(
+        MEAN_AVERAGE_PRECISION,
+        {_LABEL_0: _BACKGROUND, _HIGH_LABEL: _FEW_CLASSES, "no objects": _NO_OBJECTS},
+    ),
     BREAK_AP,
 )

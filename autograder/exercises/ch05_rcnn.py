@@ -8,12 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from autograder.checks.assumptions import must_not_assume
 from autograder.checks.batches import BATCH, must_take_batches, two_images
 from autograder.checks.comparing import as_parts, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
 from autograder.checks.gradients import WithGradients, cut_off
+from autograder.checks.slips import slips, works_in_place
 from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.ops import box_iou
@@ -21,6 +23,12 @@ from course_lib.ops.linear import find_hard_negatives, hinge_loss, ridge_regress
 from course_lib.ops.proposals import proposal_recall
 from course_lib.ops.roi import add_context
 from course_lib.ops.selective_search import fill_similarity, histogram_intersection
+
+_THIN_BINS = "bins that hold very little"
+_JUST_UNDER = "an IoU just under the threshold"
+_FAR_WRONG = "examples far on the wrong side"
+_JUST_HARD = "a score just inside the margin"
+_SMALL_PENALTY = "small features and a small penalty"
 
 
 def _on_arrays(function: Function, *arguments: Any) -> Any:
@@ -39,8 +47,17 @@ def _histogram_cases(draw: Draw) -> Iterator[Case]:
     left, right = torch.tensor([[low, 1 - low, 0]]), torch.tensor([[0.0, 0, 1]])
     yield Case("histograms with no bin in common", a=left, b=right)
     yield Case("three pairs with four bins", a=histograms(3, 4), b=histograms(3, 4))
+    thin = torch.tensor([[draw.integer(2, 4), 0.6, 0], [0.9, 0, draw.integer(1, 3)]]) / 1000
+    thin[0, 2], thin[1, 1] = 1 - thin[0].sum(), 1 - thin[1].sum()
+    yield Case(_THIN_BINS, a=thin[:1], b=thin[1:])
     yield Case("no pairs", a=torch.zeros(0, 4), b=torch.zeros(0, 4))
 
+
+_LOSES_BINS = Mistake(
+    "loses small values",
+    "This goes wrong for bins that hold about a thousandth. Do you round, or take small values "
+    "for 0?",
+)
 
 HISTOGRAM_INTERSECTION = Exercise(
     id="histogram_intersection",
@@ -69,13 +86,69 @@ HISTOGRAM_INTERSECTION = Exercise(
             "You have one number for all the pairs together. Which axis should the sum leave?",
             lambda a, b: np.minimum(a, b).sum(),
         ),
+        Mistake(
+            "does not sum",
+            "You have a number for each bin of each pair. What is left to do?",
+            np.minimum,
+        ),
+        Mistake(
+            "averages over the bins",
+            "That is the mean of the smaller values. Does it give 1 for a histogram and its own "
+            "copy?",
+            lambda a, b: np.minimum(a, b).mean(axis=1),
+        ),
+        Mistake(
+            "gives a distance",
+            "That is 1 less the shared part. Should equal histograms score 0 or 1?",
+            lambda a, b: 1 - histogram_intersection(a, b),
+        ),
+        Mistake(
+            "sums the differences",
+            "That is the L1 distance, which grows as histograms differ. How much of a bin do two "
+            "regions have in common?",
+            lambda a, b: np.abs(a - b).sum(axis=1),
+        ),
+        Mistake(
+            "takes the differences from 1",
+            "That is 1 less the L1 distance. What does it give for histograms with no bin in "
+            "common?",
+            lambda a, b: 1 - np.abs(a - b).sum(axis=1),
+        ),
+        Mistake(
+            "divides by the union",
+            "That is the shared part over the sum of the larger values. Does the docstring divide "
+            "by anything?",
+            lambda a, b: histogram_intersection(a, b) / np.maximum(a, b).sum(axis=1),
+        ),
+        Mistake(
+            "divides by both totals",
+            "That is half the shared part. What should equal histograms score?",
+            lambda a, b: histogram_intersection(a, b) / 2,
+        ),
+        Mistake(
+            "sums before taking the smaller",
+            "That is the smaller of the two totals, which are both 1. Which step should come "
+            "first?",
+            lambda a, b: np.minimum(a.sum(axis=1), b.sum(axis=1)),
+        ),
+        Mistake(
+            "takes the smallest bin",
+            "That is the smallest value in either histogram. How many bins should count?",
+            lambda a, b: np.minimum(a, b).min(axis=1),
+        ),
+        Mistake(
+            "compares every row with every row",
+            "You have an (N, N) table. Which row of `b` goes with row i of `a`?",
+            lambda a, b: np.minimum(a[:, None], b).sum(axis=-1),
+        ),
+        *slips(histogram_intersection, "extra axis"),
     ),
 )
 
 
 def _fill_cases(draw: Draw) -> Iterator[Case]:
-    def case(name: str, boxes: Tensor, share: float) -> Case:
-        a, b = boxes.view(2, len(boxes) // 2, 4)
+    def case(name: str, boxes: Tensor, share: float, scale: int = 1) -> Case:
+        a, b = (scale * boxes).view(2, len(boxes) // 2, 4)
         sizes_a, sizes_b = ((ops.box_area(boxes) * share).long() for boxes in (a, b))
         return Case(
             name,
@@ -83,7 +156,7 @@ def _fill_cases(draw: Draw) -> Iterator[Case]:
             boxes_b=b.long(),
             sizes_a=sizes_a,
             sizes_b=sizes_b,
-            image_area=500 * draw.integer(8, 10),
+            image_area=500 * draw.integer(8, 10) * scale**2,
         )
 
     yield case("two halves of a rectangle", draw.place((0, 0, 2, 5), (2, 0, 6, 5)), 1)
@@ -91,19 +164,42 @@ def _fill_cases(draw: Draw) -> Iterator[Case]:
     nested = draw.place((0, 0, 8, 6), (2, 1, 6, 4))
     yield case("ragged regions, one inside the other", nested, 0.5)
     yield case("three pairs of ragged regions", draw.boxes(6), 0.4)
+    yield case(
+        "regions far apart in a photograph", draw.place((0, 0, 2, 1), (9, 7, 12, 9)), 0.7, 50
+    )
     yield case("no pairs", draw.boxes(0), 1)
 
 
 def _flawed_fill(
     flaw: str, a: NDArray, b: NDArray, sizes_a: NDArray, sizes_b: NDArray, image_area: float
 ) -> NDArray:
-    low, high = (np.maximum, np.minimum) if flaw == "overlap" else (np.minimum, np.maximum)
-    sides = high(a[:, 2:], b[:, 2:]) - low(a[:, :2], b[:, :2]) + (flaw == "+1")
-    joint = sides.prod(axis=1)
-    if flaw == "areas":
-        sizes_a, sizes_b = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (a, b))
-    empty = (joint - sizes_a - sizes_b) / (joint if flaw == "joint" else image_area)
-    return empty if flaw == "gap" else 1 - empty
+    first, last = np.minimum(a, b), np.maximum(a, b)
+    sides = {
+        "overlap": first[:, 2:] - last[:, :2],
+        "clamped overlap": (first[:, 2:] - last[:, :2]).clip(0),
+        "both larger": last[:, 2:] - last[:, :2],
+        "from 0": last[:, 2:],
+        "in order": b[:, 2:] - a[:, :2],
+    }.get(flaw, last[:, 2:] - first[:, :2] + (flaw == "+1"))
+    areas = sum((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (a, b))
+    joint = {"two boxes": areas, "one product": sides.prod()}.get(flaw, sides.prod(axis=1))
+    gap = {
+        "areas": joint - areas,
+        "size cue": sizes_a + sizes_b,
+        "no sizes": joint,
+        "one size": joint - sizes_a,
+        "brackets": joint - sizes_a + sizes_b,
+        "plus": joint + sizes_a + sizes_b,
+        "backwards": sizes_a + sizes_b - joint,
+    }.get(flaw, joint - sizes_a - sizes_b)
+    return {
+        "gap": gap / image_area,
+        "joint": 1 - gap / joint,
+        "pixels": 1 - gap,
+        "//": 1 - gap // image_area,
+        "divides the 1": (1 - gap) / image_area,
+        "no brackets": 1 - joint - sizes_a - sizes_b / image_area,
+    }.get(flaw, 1 - gap / image_area)
 
 
 _FILL_FLAWS = {
@@ -126,6 +222,74 @@ _FILL_FLAWS = {
     "+1": (
         "adds 1 to each side",
         "Your joint box is a pixel too wide and too high. How wide is a box from 2 to 5?",
+    ),
+    "clamped overlap": (
+        "takes the boxes' overlap",
+        "Your joint box is the part that the boxes share. Which left edge encloses both?",
+    ),
+    "both larger": (
+        "takes the larger of both corners",
+        "Your joint box starts at the later of the two starts. Which left edge encloses both "
+        "boxes?",
+    ),
+    "from 0": (
+        "measures the joint box from the origin",
+        "Your joint box's area is x2 × y2. Where does it start?",
+    ),
+    "in order": (
+        "assumes that region a comes first",
+        "Your joint box runs from a's first corner to b's second. What if b starts earlier, or "
+        "lies inside a?",
+    ),
+    "two boxes": (
+        "adds the two boxes' areas",
+        "Your joint box has the area of the two boxes together. What about the space between them?",
+    ),
+    "one product": (
+        "multiplies the sides of all the pairs",
+        "One pair is right, but several share one huge area. Which axis should the product remove?",
+    ),
+    "size cue": (
+        "gives the size cue",
+        "That is 1 less the regions' share of the image. Where does the joint box come in?",
+    ),
+    "no sizes": (
+        "takes the whole joint box for empty",
+        "That is 1 less the joint box's share of the image. How much of it do the regions fill?",
+    ),
+    "one size": (
+        "subtracts only one region",
+        "Only `sizes_a` is taken from the joint box. What else fills it?",
+    ),
+    "brackets": (
+        "adds the second region",
+        "That is `joint - sizes_a + sizes_b`. Does the second region make the gap larger or "
+        "smaller?",
+    ),
+    "plus": (
+        "adds the regions to the joint box",
+        "You add the pixel counts to the joint box's area. Do they make the gap larger or smaller?",
+    ),
+    "backwards": (
+        "gives the gap the wrong sign",
+        "Your similarity rises above 1 as the gap grows. Which is larger, the joint box or the "
+        "regions?",
+    ),
+    "pixels": (
+        "leaves the gap in pixels",
+        "Your gap is a count of pixels. Where do you use `image_area`?",
+    ),
+    "//": (
+        "divides with //",
+        "Your share has been rounded down to a whole number. Which division keeps the fraction?",
+    ),
+    "divides the 1": (
+        "divides the 1 as well",
+        "That is `(1 - gap) / image_area`. What should a gap of 0 score?",
+    ),
+    "no brackets": (
+        "divides only the last term",
+        "Only `sizes_b` is divided by the image's area. What should the brackets enclose?",
     ),
 }
 
@@ -159,6 +323,12 @@ def _recall_cases(draw: Draw) -> Iterator[Case]:
     images = (proposals[1:], objects), (proposals[2:], objects[:1])
     yield case("a proposal that belongs to another image", 0.5, *images)
     yield case("an image with no proposals", 0.5, (nothing, objects), (proposals, objects))
+    yield case("an image with no objects", 0.5, (proposals, nothing), (proposals[:2], objects))
+    nearly_half = draw.place((0, 0, 4.996, 4), (0, 0, 10, 4))
+    yield case(_JUST_UNDER, 0.5, (nearly_half[:1], nearly_half[1:]))
+    yield case("a threshold that nothing reaches", 0.9, (proposals, objects))
+    three = (proposals, objects), (crowd[:1], crowd[1:]), (objects, objects)
+    yield case("three images", 0.5, *three)
     yield case("no objects at all", 0.5, (proposals, nothing))
 
 
@@ -166,15 +336,37 @@ def _flawed_recall(flaw: str, proposals: list[Tensor], objects: list[Tensor], t:
     if flaw == "mixed":
         proposals, objects = [torch.cat(proposals)], [torch.cat(objects)]
     tables = [box_iou(*pair) for pair in zip(objects, proposals, strict=True)]
-    hits = [iou > t if flaw == ">" else iou >= t for iou in tables]
-    if flaw == "max":
-        hits = [iou.amax(dim=1, keepdim=True) >= t for iou in tables]
-    found = [each.any(dim=0 if flaw == "precision" else 1).float() for each in hits]
-    if flaw == "per image":
-        return sum(float(each.sum()) / max(1, len(each)) for each in found) / len(found)
-    covered = sum(float(each.sum()) for each in (hits if flaw == "pairs" else found))
-    total = sum(map(len, found))
-    return covered / (total if flaw == "unguarded" else max(1, total))
+    empty = [not iou.numel() for iou in tables]
+    if flaw == "gives up" and any(empty):
+        return 0
+    tables = {
+        "skips": [iou for iou in tables if iou.numel()],
+        "stops": tables[: [*map(len, tables), 0].index(0)],
+        "first": tables[:1],
+        "last": tables[-1:],
+        "per image with objects": [iou for iou in tables if len(iou)],
+    }.get(flaw, tables)
+    t = {">": t + 1e-6, "0.5": 0.5}.get(flaw, t)
+    covered = []
+    for iou in tables:
+        hits = iou.amax(dim=1, keepdim=True) >= t if flaw == "max" else iou >= t
+        if flaw == "one each" and iou.numel():
+            hits &= torch.arange(len(iou))[:, None] == iou.argmax(dim=0)
+        counted = {
+            "pairs": hits,
+            "precision": hits.any(dim=0),
+            "axis": hits.any(dim=0),
+            "all": hits.all(dim=1),
+            "images": hits.any(),
+            "best overlap": torch.nn.functional.pad(iou, (0, 1)).amax(dim=1),
+        }
+        covered.append(float(counted.get(flaw, hits.any(dim=1)).sum()))
+    totals = [iou.shape[flaw in ("precision", "over proposals")] for iou in tables]
+    if flaw.startswith("per image"):
+        shares = [part / max(1, whole) for part, whole in zip(covered, totals, strict=True)]
+        return sum(shares) / max(1, len(shares))
+    total = {"count": 1, "over images": len(tables)}.get(flaw, sum(totals))
+    return sum(covered) / (total if flaw == "unguarded" else max(1, total))
 
 
 _RECALL_FLAWS = {
@@ -208,7 +400,78 @@ _RECALL_FLAWS = {
         "divides by no objects",
         "With no objects the share is 0 / 0. What does the docstring ask for then?",
     ),
+    "per image with objects": (
+        "averages the recalls of images with objects",
+        "That is the mean of each image's recall. Should a lone object weigh more than one of "
+        "three?",
+    ),
+    "axis": (
+        "reduces the wrong axis",
+        "You count the proposals that cover something. Which axis of the IoU matrix should be "
+        "left?",
+    ),
+    "all": (
+        "needs every proposal to cover an object",
+        "An object counts only if all the proposals cover it. How many does it need?",
+    ),
+    "images": (
+        "counts one object in each image",
+        "An image adds at most 1 to your count. Which axis should `any` leave?",
+    ),
+    "one each": (
+        "lets a proposal cover only one object",
+        "Each proposal counts for one object at most. Does the docstring ask for a matching?",
+    ),
+    "best overlap": (
+        "averages the best IoUs",
+        "That is the mean of each object's best IoU. Where do you use `iou_threshold`?",
+    ),
+    "0.5": (
+        "ignores the threshold",
+        "That is the result for a threshold of 0.5. Where do you use `iou_threshold`?",
+    ),
+    "skips": (
+        "leaves out images with no proposals",
+        "The objects of an image with no proposals are missing from your total. Were they found?",
+    ),
+    "stops": (
+        "stops at an image with no objects",
+        "The images after one with no objects do not count. Should the loop end there, or go on?",
+    ),
+    "gives up": (
+        "gives 0 if any image is empty",
+        "One image with no proposals or no objects makes your whole result 0. What about the "
+        "others?",
+    ),
+    "first": (
+        "scores only the first image",
+        "That is the recall of the first image alone. Does your `return` wait for the loop to end?",
+    ),
+    "last": (
+        "scores only the last image",
+        "That is the recall of the last image alone. Does each pass add to the counts?",
+    ),
+    "count": (
+        "gives the count",
+        "That is the number of covered objects. What should it be a share of?",
+    ),
+    "over proposals": (
+        "divides by the proposals",
+        "You divide the covered objects by the number of proposals. What is recall a share of?",
+    ),
+    "over images": (
+        "divides by the images",
+        "You divide by the number of images, which is `len(objects)`. How many objects are there?",
+    ),
 }
+_SLACK = Mistake(
+    "allows slack at the threshold",
+    "You accept an IoU that is a little under the threshold. Do you round, or allow a tolerance?",
+)
+_NO_OBJECTS = Mistake(
+    "mishandles a data set with no objects",
+    "With no objects there is nothing to share out. What does the docstring ask for then?",
+)
 
 PROPOSAL_RECALL = Exercise(
     id="proposal_recall",
@@ -220,7 +483,7 @@ PROPOSAL_RECALL = Exercise(
 
 
 def _context_cases(draw: Draw) -> Iterator[Case]:
-    yield Case("one box", boxes=draw.boxes(1) + 20, size=32, context=draw.integer(3, 8))
+    yield Case("one box", boxes=draw.boxes(1) + 20.25, size=32, context=draw.integer(3, 8))
     yield Case("the paper's crop", boxes=10 * draw.boxes(2) + 100, size=227, context=16)
     corner = torch.tensor([[0.0, 1, *draw.distinct(2, 20, 40)]])
     yield Case("a box in the image's corner", boxes=corner, size=16, context=4)
@@ -235,6 +498,14 @@ def _grown(margin: Callable[[Tensor, int, int], Tensor]) -> Function:
         return boxes + torch.cat([-by, by], dim=-1)
 
     return grow
+
+
+def _from_sides(change: Callable[[Tensor], Tensor]) -> Function:
+    return _grown(lambda sides, size, context: change(sides) * context / (size - 2 * context))
+
+
+def _moved_to(corners: Tensor, boxes: Tensor) -> Tensor:
+    return boxes + (corners - boxes[..., :2]).tile(2)
 
 
 ADD_CONTEXT = Exercise(
@@ -265,6 +536,99 @@ ADD_CONTEXT = Exercise(
             "You cut the box at 0. Where in the square would the object then sit?",
             lambda boxes, size, context: add_context(boxes, size, context).clamp(min=0),
         ),
+        Mistake(
+            "clips the grown box to the square",
+            "You hold the box between 0 and `size`. Is it in the square's pixels, or in the "
+            "image's?",
+            lambda boxes, size, context: add_context(boxes, size, context).clamp(0, size),
+        ),
+        Mistake(
+            "halves the margin",
+            "Each margin is half as wide as it should be. Is `context` for one side, or for two?",
+            _grown(lambda sides, size, context: sides * context / (size - 2 * context) / 2),
+        ),
+        Mistake(
+            "doubles the margin",
+            "Each side gets the growth that both should share. How wide is one border?",
+            _grown(lambda sides, size, context: 2 * sides * context / (size - 2 * context)),
+        ),
+        Mistake(
+            "adds the borders to the square",
+            "That margin is side × context / (size + 2 context). Do the borders lie outside the "
+            "square or inside it?",
+            _grown(lambda sides, size, context: sides * context / (size + 2 * context)),
+        ),
+        Mistake(
+            "truncates the margin",
+            "Your margin has lost its fraction, as with `//`. Must a corner be a whole number?",
+            _grown(lambda sides, size, context: sides * context // (size - 2 * context)),
+        ),
+        Mistake(
+            "shrinks the box",
+            "Your margin goes inwards. Which way should the top-left corner move?",
+            _grown(lambda sides, size, context: sides * context / (2 * context - size)),
+        ),
+        Mistake(
+            "uses the longer side for both axes",
+            "Both margins come from the longer side. Does a warp stretch the two axes alike?",
+            _from_sides(lambda sides: sides.amax(dim=-1, keepdim=True).expand_as(sides)),
+        ),
+        Mistake(
+            "uses the width for both axes",
+            "Both margins come from the width. Does a warp stretch the two axes alike?",
+            _from_sides(lambda sides: sides[..., [0, 0]]),
+        ),
+        Mistake(
+            "swaps width and height",
+            "The horizontal margin comes from the height. Which side does x run along?",
+            _from_sides(lambda sides: sides.flip(-1)),
+        ),
+        Mistake(
+            "adds 1 to each side",
+            "That is the margin for sides of `x2 - x1 + 1`. How wide is a box from 2 to 5?",
+            _from_sides(lambda sides: sides + 1),
+        ),
+        Mistake(
+            "leaves out the box's size",
+            "Your margin is the same fraction for every box. What is it a fraction of?",
+            _from_sides(torch.ones_like),
+        ),
+        Mistake(
+            "moves the box",
+            "Both corners move the same way, so the box does not grow. Which way should the "
+            "top-left one go?",
+            lambda boxes, *rest: boxes + (add_context(boxes, *rest) - boxes).abs(),
+        ),
+        Mistake(
+            "grows from the top-left corner",
+            "The size is right, but the top-left corner has stayed. Which point should stay still?",
+            lambda boxes, *rest: _moved_to(boxes[..., :2], add_context(boxes, *rest)),
+        ),
+        Mistake(
+            "inverts the scale",
+            "Your margin shrinks as the box grows. How many pixels of the image does one pixel of "
+            "the square cover?",
+            _grown(lambda sides, size, context: context * (size - 2 * context) / sides),
+        ),
+        Mistake(
+            "scales the coordinates",
+            "You multiply the corners themselves, which moves the box away from the origin. Which "
+            "point should stay still?",
+            lambda boxes, size, context: boxes * size / (size - 2 * context),
+        ),
+        Mistake(
+            "returns centres and sizes",
+            "Your rows are (cx, cy, w, h). In which format did the boxes come?",
+            lambda *arguments: ops.xyxy_to_cxcywh(add_context(*arguments)),
+        ),
+        Mistake(
+            "always uses the paper's crop",
+            "That is the result for a size of 227 and a context of 16. Where do you use your "
+            "arguments?",
+            lambda boxes, size, context: add_context(boxes, 227, 16),
+        ),
+        *slips(add_context, "round", "floor"),
+        works_in_place(add_context),
     ),
 )
 
@@ -278,8 +642,17 @@ def _hinge_cases(draw: Draw) -> Iterator[Case]:
     yield case("negatives inside the margin", [-1, -1], 0.1, 0.9)
     yield case("examples on the wrong side", [-1, 1, -1], -3, -0.1)
     yield case("examples safely on the right side", [1, -1, -1], 1.1, 4)
+    yield case(_FAR_WRONG, [1, -1], -3000, -2000)
+    signs = torch.tensor([1, -1, 1, -1, -1])
+    margins = torch.tensor([0.3, -1.6, -0.6, 0.5, 2]) + draw.uniform(5, high=0.3)
+    yield Case("some of each", scores=signs * margins, signs=signs)
     yield case("no examples", [], 0, 1)
 
+
+_CAPPED = Mistake(
+    "limits the loss",
+    "This goes wrong for examples far on the wrong side. Does your clamp have an upper limit?",
+)
 
 HINGE_LOSS = Exercise(
     id="hinge_loss",
@@ -308,6 +681,82 @@ HINGE_LOSS = Exercise(
             "That is the mean. What shape does the docstring ask for?",
             lambda scores, signs: hinge_loss(scores, signs).mean(),
         ),
+        Mistake(
+            "adds the losses up",
+            "That is the sum. What shape does the docstring ask for?",
+            lambda scores, signs: hinge_loss(scores, signs).sum(),
+        ),
+        Mistake(
+            "squares the loss",
+            "That is the squared hinge. How far short of the margin is an example that scores 0.5?",
+            lambda scores, signs: hinge_loss(scores, signs) ** 2,
+        ),
+        Mistake(
+            "turns the signs round",
+            "Your loss grows as an example moves to the right side. What is sign × score for a "
+            "good one?",
+            lambda scores, signs: hinge_loss(scores, -signs),
+        ),
+        Mistake(
+            "measures the excess over the margin",
+            "Your loss is how far an example is beyond the margin. Which examples should have one?",
+            lambda scores, signs: (signs * scores - 1).clamp(min=0),
+        ),
+        Mistake(
+            "clamps from above",
+            "Your clamp keeps the negative values and makes the others 0. Is 0 the least loss or "
+            "the greatest?",
+            lambda scores, signs: (1 - signs * scores).clamp(max=0),
+        ),
+        Mistake(
+            "caps the loss at 1",
+            "Your loss stops at 1. Should a bad mistake still have a gradient?",
+            lambda scores, signs: (1 - signs * scores).clamp(0, 1),
+        ),
+        Mistake(
+            "takes the absolute value",
+            "An example beyond the margin has a loss. Should the SVM mind that it is too right?",
+            lambda scores, signs: (1 - signs * scores).abs(),
+        ),
+        Mistake(
+            "counts only the misclassified",
+            "An example inside the margin but on the right side has no loss. Where should the "
+            "loss reach 0?",
+            lambda scores, signs: (1 - signs * scores) * (signs * scores < 0),
+        ),
+        Mistake(
+            "counts the examples inside the margin",
+            "Your loss is 0 or 1. How far short does each example fall?",
+            lambda scores, signs: (signs * scores < 1).float(),
+        ),
+        Mistake(
+            "uses the predicted side for the score",
+            "You keep only the score's sign. How far short of the margin is an example that "
+            "scores 0.5?",
+            lambda scores, signs: hinge_loss(scores.sign(), signs),
+        ),
+        Mistake(
+            "takes the signs for 0 and 1",
+            "That is what `2 * signs - 1` gives. Which values do the signs have already?",
+            lambda scores, signs: hinge_loss(scores, 2 * signs - 1),
+        ),
+        Mistake(
+            "subtracts the score from the sign",
+            "That is `sign - score`, which suits only positives. What turns a negative's score "
+            "round?",
+            lambda scores, signs: (signs - scores).clamp(min=0),
+        ),
+        Mistake(
+            "takes a sigmoid of the scores",
+            "Your scores go through a sigmoid first. Could one then ever reach the margin?",
+            lambda scores, signs: hinge_loss(scores.sigmoid(), signs),
+        ),
+        Mistake(
+            "gives the logistic loss",
+            "That is the logistic loss, which is never 0. What should an example beyond the "
+            "margin contribute?",
+            lambda scores, signs: torch.nn.functional.softplus(-signs * scores),
+        ),
         cut_off(hinge_loss),
     ),
 )
@@ -316,7 +765,7 @@ HINGE_LOSS = Exercise(
 def _mining_cases(draw: Draw) -> Iterator[Case]:
     def case(name: str, scores: list[float], known: list[int], limit: int) -> Case:
         order = draw.order(len(scores))
-        flags = torch.tensor([rank in known for rank in range(len(scores))])
+        flags = torch.tensor([rank in known for rank in range(len(scores))], dtype=torch.bool)
         return Case(name, scores=torch.tensor(scores)[order], known=flags[order], limit=limit)
 
     top = draw.integer(11, 29) / 10
@@ -326,22 +775,53 @@ def _mining_cases(draw: Draw) -> Iterator[Case]:
     yield case("one that is known already", [top, 0.6, 0.2, -3.0], [1], 4)
     yield case("the hardest are known already", [top, 0.9, 0.5, 0.3, 0.1], [0, 1], 2)
     yield case("a score exactly on the margin", [top, -1.0, -2.0], [], 3)
+    yield case(_JUST_HARD, [top, -0.9995, -2.0], [], 3)
+    yield case("a limit of 0", [top, 0.4, -2.0], [], 0)
+    yield case("a bit of everything", [100 * top, top, 0.7, 0.1, -0.4, -0.9, -1.3, -600], [1, 6], 4)
     yield case("equal scores", [top, 0.5, 0.5, -1.5], [], 4)
     yield case("nothing hard is left", [top, -1.1, -4.0], [0], 2)
     yield case(TIED, draw.tied_scores().tolist(), [], 8)
 
 
 def _flawed_mining(flaw: str, scores: Tensor, known: Tensor, limit: int) -> Tensor:
-    ranking = scores.argsort(descending=flaw != "ascending", stable=True)
-    if flaw == "unsorted":
-        ranking = torch.arange(len(scores))
+    if flaw == "zeroed":
+        scores, known = scores * ~known, torch.zeros_like(known)
+    ranking = {
+        "ascending": scores.argsort(stable=True),
+        "late ties": scores.argsort(stable=True).flip(0),
+        "unsorted": torch.arange(len(scores)),
+        "cut first": torch.arange(len(scores)),
+        "size": scores.abs().argsort(descending=True, stable=True),
+    }.get(flaw, scores.argsort(descending=True, stable=True))
     if flaw == "limit first":
         ranking = ranking[:limit]
-    hard = {"0": scores > 0, ">=": scores >= -1, "all": scores > -torch.inf}.get(flaw, scores > -1)
-    wanted = hard if flaw == "known" else hard & ~known
+    hard = {
+        "0": scores > 0,
+        "1": scores > 1,
+        ">=": scores >= -1,
+        "<": scores < -1,
+        "band": scores.abs() < 1,
+        "all": scores > -torch.inf,
+    }.get(flaw, scores > -1)
+    wanted = {"known": hard, "only known": hard & known, "or": hard | ~known}.get(
+        flaw, hard & ~known
+    )
     if flaw == "positions":
         return scores[wanted].argsort(descending=True, stable=True)[:limit]
-    return ranking[wanted[ranking]][:limit]
+    masks = {"stale": wanted, "stale known": hard[ranking] & ~known[: len(ranking)]}
+    found = ranking[masks.get(flaw, wanted[ranking])]
+    chosen = found[:limit]
+    return {
+        "no limit": found,
+        "one more": found[: limit + 1],
+        "one fewer": found[: limit - 1],
+        "tail": found[-limit:],
+        "0 for none": found[: limit or None],
+        "cut first": chosen[scores[chosen].argsort(descending=True, stable=True)],
+        "by index": chosen.sort().values,
+        "scores": scores[chosen],
+        "mask": torch.isin(torch.arange(len(scores)), chosen),
+    }.get(flaw, chosen)
 
 
 _MINING_FLAWS = {
@@ -378,31 +858,190 @@ _MINING_FLAWS = {
         "returns positions in the filtered list",
         "These index the scores that passed your filter. How do you get back to `scores`?",
     ),
+    "late ties": (
+        "puts the later of equal scores first",
+        "Sorting upwards and then reversing also reverses ties. What would `descending=True, "
+        "stable=True` do?",
+    ),
+    "size": (
+        "ranks by the size of the score",
+        "A score of -0.8 ranks above one of -0.3 in your result. Which is the SVM more wrong "
+        "about?",
+    ),
+    "1": (
+        "puts the margin at +1",
+        "You take only scores above 1. On which side of 0 is a negative's margin?",
+    ),
+    "<": (
+        "takes the easy negatives",
+        "You take the scores below -1. What is their hinge loss?",
+    ),
+    "band": (
+        "takes only those inside the margins",
+        "Scores above 1 are missing. How wrong is the SVM about those?",
+    ),
+    "only known": (
+        "takes only the known negatives",
+        "You choose only from those in the training set. What does True mean in `known`?",
+    ),
+    "or": (
+        "needs only one of the two conditions",
+        "You take a negative that is hard or new. Is one of the two enough?",
+    ),
+    "zeroed": (
+        "gives known negatives a score of 0",
+        "A known negative has come back, as if its score were 0. Is 0 a hard score?",
+    ),
+    "stale": (
+        "applies an unsorted mask to the ranking",
+        "Your mask is in the order of the input, and the ranking is not. How can you line them up?",
+    ),
+    "stale known": (
+        "applies known unsorted to the ranking",
+        "`known` is in the order of the input, and the ranking is not. How can you line them up?",
+    ),
+    "no limit": (
+        "ignores the limit",
+        "You return every hard negative. Where do you use `limit`?",
+    ),
+    "one more": (
+        "takes one more than the limit",
+        "Your list is one too long. When does your loop stop?",
+    ),
+    "one fewer": (
+        "takes one fewer than the limit",
+        "Your list is one too short. Does a slice include its end?",
+    ),
+    "tail": (
+        "takes the end of the ranking",
+        "You keep the last `limit` of the hard negatives. At which end are the hardest?",
+    ),
+    "0 for none": (
+        "mishandles a limit of 0",
+        "With a limit of 0 you still choose something. Do you check the limit before you add a "
+        "negative, or after?",
+    ),
+    "cut first": (
+        "applies the limit before ranking",
+        "You rank the first few hard negatives of the input. Which should come first, the ranking "
+        "or the limit?",
+    ),
+    "by index": (
+        "returns the chosen in input order",
+        "These are the right negatives, in the order of the input. Which should come first?",
+    ),
+    "scores": (
+        "returns the scores",
+        "Those are the scores themselves. What would let the caller find the negatives?",
+    ),
+    "mask": (
+        "returns a mask",
+        "That is a mask, which has no order. What does the docstring ask for?",
+    ),
 }
+_NARROW_MARGIN = Mistake(
+    "allows slack at the margin",
+    "This goes wrong for a score a little above -1. Do you round, or add a tolerance?",
+)
 
 FIND_HARD_NEGATIVES = Exercise(
     id="find_hard_negatives",
     cases=_mining_cases,
     reference=find_hard_negatives,
-    mistakes=flawed(_flawed_mining, _MINING_FLAWS),
+    mistakes=(
+        *flawed(_flawed_mining, _MINING_FLAWS),
+        Mistake(
+            "writes into the scores",
+            "You overwrite the known negatives in the caller's `scores`. What could you work on "
+            "instead?",
+            lambda s, known, limit: find_hard_negatives(s.masked_fill_(known, -2), known, limit),
+        ),
+        Mistake(
+            "writes into known",
+            "You mark the chosen negatives in the caller's `known`. Is that this function's job?",
+            lambda scores, known, limit: find_hard_negatives(scores, known.logical_not_(), limit),
+        ),
+    ),
 )
 
 
 def _ridge_cases(draw: Draw) -> Iterator[Case]:
     for name, count, width, outputs in (
-        ("one feature and one target", 2, 1, 1),
+        ("one feature and one target", 3, 1, 1),
         ("more examples than features", 5, 2, 4),
         ("fewer examples than features", 2, 3, 4),
         ("no examples", 0, 3, 4),
     ):
         features = draw.uniform(count, width, low=0.5, high=2)
         targets = draw.uniform(count, outputs, low=0.2, high=1)
-        yield Case(name, features=features, targets=targets, penalty=draw.integer(3, 8) / 2)
+        yield Case(name, features=features, targets=targets, penalty=draw.integer(5, 9) / 2)
+    for name, scale, penalty in (
+        ("values of both signs", 2, 1.5),
+        (_SMALL_PENALTY, 0.25, 0.05),
+        ("large features and a large penalty", 50, 2000),
+    ):
+        features = (scale * draw.uniform(4, 2, low=-1)).round(decimals=3)
+        yield Case(
+            name, features=features, targets=draw.uniform(4, 3, low=-1.5, high=1.5), penalty=penalty
+        )
 
 
 def _penalised(penalty_matrix: Callable[[Tensor, float], Tensor | float]) -> Function:
     return lambda x, y, penalty: torch.linalg.pinv(x.T @ x + penalty_matrix(x, penalty)) @ x.T @ y
 
+
+def _with_penalty(change: Callable[[float], float]) -> Function:
+    return lambda x, y, penalty: ridge_regression(x, y, change(penalty))
+
+
+def _flawed_ridge(flaw: str, x: Tensor, y: Tensor, penalty: float) -> Tensor:
+    if flaw == "bias":
+        x = torch.cat([x, torch.ones(len(x), 1)], dim=1)
+    if flaw == "centred":
+        x, y = x - x.mean(dim=0), y - y.mean(dim=0)
+    identity = torch.eye(x.shape[1])
+    identity[0, 0] = flaw != "free first"
+    left, right = x.T @ x + penalty * identity, x.T @ y
+    weights = torch.linalg.pinv(left) @ right
+    return {
+        "reciprocals": (1 / left) @ right,
+        "no inverse": left @ right,
+        "predictions": x @ weights,
+    }.get(flaw, weights)
+
+
+_RIDGE_FLAWS = {
+    "bias": (
+        "adds a bias",
+        "Your weights have an extra row, for a column of ones. What does the docstring say of a "
+        "bias?",
+    ),
+    "centred": (
+        "centres the data",
+        "That is the fit after subtracting the means, which amounts to a bias. What does the "
+        "docstring say of one?",
+    ),
+    "free first": (
+        "leaves the first weight unpenalised",
+        "Your first feature has no penalty, as if it were a bias. Is there one?",
+    ),
+    "reciprocals": (
+        "inverts entry by entry",
+        "That is what `1 / matrix` or `matrix ** -1` gives. Is that the matrix's inverse?",
+    ),
+    "no inverse": (
+        "multiplies by the matrix",
+        "You multiply by the left-hand matrix. How do you get W out of `A @ W = B`?",
+    ),
+    "predictions": (
+        "returns the predictions",
+        "That is `features @ W`. What does the docstring ask for?",
+    ),
+}
+_JITTER = Mistake(
+    "changes a small penalty",
+    "This goes wrong for a small penalty. Do you add a constant to it, or hold it above one?",
+)
 
 RIDGE_REGRESSION = Exercise(
     id="ridge_regression",
@@ -412,7 +1051,7 @@ RIDGE_REGRESSION = Exercise(
         Mistake(
             "leaves out the penalty",
             "That is plain least squares. Where does λ enter the equation?",
-            _penalised(lambda x, penalty: 0),
+            lambda x, y, penalty: torch.linalg.pinv(x) @ y,
         ),
         Mistake(
             "adds the penalty to every entry",
@@ -429,6 +1068,47 @@ RIDGE_REGRESSION = Exercise(
             "The values are right, but laid out as (T, D). What shape makes `features @ W` work?",
             lambda x, y, penalty: ridge_regression(x, y, penalty).T,
         ),
+        Mistake(
+            "subtracts the penalty",
+            "That is the fit for -λ. Should large weights cost more or less?",
+            _with_penalty(lambda penalty: -penalty),
+        ),
+        Mistake(
+            "squares the penalty",
+            "That is the fit for λ². What is squared in the objective?",
+            _with_penalty(lambda penalty: penalty**2),
+        ),
+        Mistake(
+            "takes the penalty's root",
+            "That is the fit for √λ. What multiplies I in the equation?",
+            _with_penalty(lambda penalty: penalty**0.5),
+        ),
+        Mistake(
+            "doubles the penalty",
+            "That is the fit for 2λ. Does the squared error's derivative have that 2 as well?",
+            _with_penalty(lambda penalty: 2 * penalty),
+        ),
+        Mistake(
+            "halves the penalty",
+            "That is the fit for λ / 2. Does either term of the objective have a half?",
+            _with_penalty(lambda penalty: penalty / 2),
+        ),
+        Mistake(
+            "adds the identity alone",
+            "That is the fit for λ = 1. Where do you use `penalty`?",
+            _with_penalty(lambda penalty: 1),
+        ),
+        Mistake(
+            "always uses the paper's penalty",
+            "That is the fit for λ = 1000. Where do you use `penalty`?",
+            _with_penalty(lambda penalty: 1000),
+        ),
+        Mistake(
+            "divides the penalty by the number of examples",
+            "That is the fit for λ / N. Is there an N in the objective?",
+            lambda x, y, penalty: ridge_regression(x, y, penalty / max(1, len(x))),
+        ),
+        *flawed(_flawed_ridge, _RIDGE_FLAWS),
     ),
 )
 
@@ -472,12 +1152,12 @@ BREAK_RECALL = Exercise(
 )
 
 EXERCISES = (
-    HISTOGRAM_INTERSECTION,
+    must_not_assume(HISTOGRAM_INTERSECTION, {_THIN_BINS: _LOSES_BINS}),
     FILL_SIMILARITY,
-    PROPOSAL_RECALL,
+    must_not_assume(PROPOSAL_RECALL, {_JUST_UNDER: _SLACK, "no objects at all": _NO_OBJECTS}),
     must_take_batches(ADD_CONTEXT),
-    HINGE_LOSS,
-    must_sort_stably(FIND_HARD_NEGATIVES),
-    RIDGE_REGRESSION,
+    must_not_assume(HINGE_LOSS, {_FAR_WRONG: _CAPPED}),
+    must_not_assume(must_sort_stably(FIND_HARD_NEGATIVES), {_JUST_HARD: _NARROW_MARGIN}),
+    must_not_assume(RIDGE_REGRESSION, {_SMALL_PENALTY: _JITTER}),
     BREAK_RECALL,
 )

@@ -30,7 +30,7 @@ def match_detections(
 
     Args:
         pred_boxes: (N, 4) rows of (x1, y1, x2, y2), from all images, in any order. N may be 0.
-        pred_scores: (N,). Of two equal scores, the one with the lower index counts as better.
+        pred_scores: (N,) of any sign. Of two equal scores, the lower index counts as better.
         pred_images: (N,) integers that name the image of each detection.
         gt_boxes: (M, 4) the objects. M may be 0. Of two equal overlaps, the lower index wins.
         gt_images: (M,) integers that name the image of each object.
@@ -91,12 +91,12 @@ def average_precision(
 ) -> float:
     """Compute all-point AP, as VOC has since 2010: the exact area under the envelope.
 
-    The area is a sum of rectangles, one for each rise in recall. The first starts at recall 0,
-    and there is none beyond the last recall reached.
+    The area is a sum of rectangles, one for each rise in recall, as high as the envelope where
+    the rise ends. The first starts at recall 0, and there is none beyond the last recall reached.
 
     Args:
         precision: (N,) the raw curve, not yet smoothed. N may be 0, which gives 0.
-        recall: (N,) never falling.
+        recall: (N,) never falling. Two points may be several detections apart.
         precision_envelope: the function that smooths the curve.
 
     Returns:

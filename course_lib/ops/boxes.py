@@ -47,7 +47,7 @@ def xyxy_to_yolo(boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
         image_size: (height, width) in pixels, in the order of a tensor's shape.
 
     Returns:
-        (..., 4) rows of (cx, cy, w, h). The whole image is (0.5, 0.5, 1, 1).
+        (..., 4) rows of (cx, cy, w, h). The whole image is (0.5, 0.5, 1, 1). Nothing is clipped.
     """
     height, width = image_size
     x1, y1, x2, y2 = boxes.unbind(dim=-1)
@@ -63,7 +63,7 @@ def flip_boxes(boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
         image_size: (height, width) in pixels.
 
     Returns:
-        (..., 4) rows of (x1, y1, x2, y2), again with x1 <= x2.
+        (..., 4) rows of (x1, y1, x2, y2), again with x1 <= x2. Nothing is clipped.
     """
     _, width = image_size
     x1, y1, x2, y2 = boxes.unbind(dim=-1)
@@ -92,6 +92,7 @@ def pair_iou(a: Sequence[float], b: Sequence[float]) -> float:
 
     Returns:
         A number from 0 to 1. It is 0 for boxes that only touch, and 0 when the union has no area.
+        Boxes may be tiny fractions of an image, so an epsilon in the divisor is at most 1e-6.
     """
     width = max(0.0, min(a[2], b[2]) - max(a[0], b[0]))
     height = max(0.0, min(a[3], b[3]) - max(a[1], b[1]))
@@ -111,7 +112,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
     Returns:
         (N, M), where [i, j] compares boxes1[i] with boxes2[j]. A pair whose union has no area
-        gets 0, never NaN.
+        gets 0, never NaN. Boxes may be tiny, so an epsilon in the divisor is at most 1e-6.
     """
     # Indexing from the right lets leading batch dimensions through, and half precision is widened
     # because a 256 x 256 box already overflows it.

@@ -14,7 +14,7 @@ def hinge_loss(scores: Tensor, signs: Tensor) -> Tensor:
         signs: (N,) +1 for a positive and -1 for a negative.
 
     Returns:
-        (N,) how far each example falls short of the margin.
+        (N,) how far each example falls short of the margin, with its gradient for `scores`.
     """
     return (1 - signs * scores).clamp(min=0)
 
@@ -25,7 +25,7 @@ def find_hard_negatives(scores: Tensor, known: Tensor, limit: int) -> Tensor:
     Args:
         scores: (N,) the SVM's score for every negative. One above -1 is hard.
         known: (N,) bool: those it has been trained on already. They are not chosen again.
-        limit: the most to choose.
+        limit: the most to choose, which may be 0.
 
     Returns:
         Integer indices, hardest first: there may be none. Of two equal scores, the lower index

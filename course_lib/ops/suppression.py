@@ -48,7 +48,7 @@ def nms(
 
     Args:
         boxes: (N, 4) rows of (x1, y1, x2, y2), in any order. N may be 0.
-        scores: (N,). Of two equal scores, the one with the lower index counts as better.
+        scores: (N,) of any sign. Of two equal scores, the lower index counts as better.
         iou_threshold: a box is dropped if its IoU with a kept box is strictly above this.
         box_iou: the function that measures overlap.
 
@@ -76,9 +76,9 @@ def batched_nms(
     """Run NMS within each group, so that a box can only suppress boxes of its own group.
 
     Args:
-        boxes: (N, 4) rows of (x1, y1, x2, y2). N may be 0, and coordinates may be negative.
-        scores: (N,). Of two equal scores, the one with the lower index counts as better.
-        idxs: (N,) integers that name each box's group, usually its class. They may have gaps.
+        boxes: (N, 4) rows of (x1, y1, x2, y2). N may be 0. Coordinates have any sign and size.
+        scores: (N,) of any sign. Of two equal scores, the lower index counts as better.
+        idxs: (N,) each box's group, usually its class: integers from 0 up, which may have gaps.
         iou_threshold: as for `nms`.
         nms: the function that suppresses within one group.
 

@@ -125,6 +125,23 @@ def with_flat_areas(a, b):
     return both / (torchvision.ops.box_area(a) + torchvision.ops.box_area(b) - both + 1e-9)
 
 
+def with_a_floor(a, b, floor):
+    both = relu(torch.min(a[:, None, 2:], b[:, 2:]) - torch.max(a[:, None, :2], b[:, :2])).prod(2)
+    union = torchvision.ops.box_area(a)[:, None] + torchvision.ops.box_area(b) - both
+    return both / union.clamp(min=floor)
+
+
+def zeros_if_any_union_is_empty(a, b):
+    table = matrix(a, b, eps=0)
+    return torch.zeros_like(table) if table.isnan().any() else table
+
+
+def pair_or_nothing(a, b):
+    if any(x1 < x2 and y1 < y2 for x1, y1, x2, y2 in (a, b)):
+        return pair_with_early_return(a, b)
+
+
+SMALL_BOXES = "loses small boxes to an epsilon or to rounding"
 IOU_MISTAKES = [
     ("overlap not clamped", partial(matrix, fix_w=same, fix_h=same)),
     ("absolute value for a clamp", partial(matrix, fix_w=abs, fix_h=abs)),
@@ -138,6 +155,10 @@ IOU_MISTAKES = [
     ("uses the first area twice", partial(matrix, union="aa")),
     ("uses the second area twice", partial(matrix, union="bb")),
     ("uses the width for the height", partial(matrix, union="ww")),
+    (SMALL_BOXES, partial(matrix, eps=1e-4)),
+    (SMALL_BOXES, partial(with_a_floor, floor=1e-3)),
+    ("assumes positive coordinates", lambda a, b: matrix(relu(a), relu(b))),
+    ("assumes small coordinates", lambda a, b: matrix(a.clamp(max=640), b.clamp(max=640))),
 ]
 
 RIGHT = {
@@ -149,8 +170,16 @@ RIGHT = {
     "xyxy_to_yolo": [yolo],
     "flip_boxes": [flip, flip_by_loop],
     "pair_iou": [pair_with_early_return, for_a_pair(partial(matrix, eps=1e-6))],
-    "box_iou": [matrix, partial(matrix, eps=1e-6), matrix_by_loops],
-    "break_iou": [lambda: torch.tensor([[10, 10, 20, 20], [0, 0, 9, 9]])],
+    "box_iou": [
+        partial(with_a_floor, floor=1e-6),
+        matrix,
+        partial(matrix, eps=1e-6),
+        matrix_by_loops,
+    ],
+    "break_iou": [
+        lambda: ((0, 0, 1, 1), (1 + 1e-9, 1 + 1e-9, 2, 2)),
+        lambda: torch.tensor([[10, 10, 20, 20], [0, 0, 9, 9]]),
+    ],
 }
 
 WRONG = {
@@ -172,12 +201,19 @@ WRONG = {
         ("takes axis 1 for the last axis", partial(corners_by_columns, apart=1)),
         ("takes axis 1 for the last axis", partial(corners_by_columns, together=1)),
         ("takes axis 1 for the last axis", corners_by_halves),
+        ("clips the boxes", lambda b: relu(corners_by_columns(b))),
+        ("assumes small coordinates", lambda b: corners_by_columns(b).clamp(max=1333)),
+        ("rounds small values away", lambda b: corners_by_columns(b).round(decimals=2)),
+        ("squeezes the result", lambda b: corners_by_columns(b).squeeze()),
+        ("stacks along the first axis", partial(corners_by_columns, together=0)),
     ],
     "xyxy_to_yolo": [
         ("swaps the image's width and height", lambda b, size: yolo(b, (size[1], size[0]))),
         ("gives the corner for the centre", partial(yolo, fmt="xywh")),
         ("keeps the corner format", partial(yolo, fmt="xyxy")),
         ("takes axis 1 for the last axis", yolo_by_slices),
+        ("clips the boxes", lambda b, size: yolo(b, size).clamp(0, 1)),
+        ("divides by the longer side", lambda b, size: yolo(b, [max(size)] * 2)),
     ],
     "flip_boxes": [
         ("flips without reordering x1 and x2", partial(flip, source=(0, 2))),
@@ -186,11 +222,14 @@ WRONG = {
         ("mirrors an edge that it has just overwritten", flip_column_by_column),
         ("changes its input", partial(flip, copy=False)),
         ("takes axis 1 for the last axis", flip_by_columns),
+        ("clips the boxes", lambda b, size: flip(b, size).abs()),
+        ("rounds small values away", lambda b, size: flip(b, size).long()),
     ],
     "pair_iou": [
         *((name, for_a_pair(function)) for name, function in IOU_MISTAKES),
         ("divides by a union of zero", pair_without_a_guard),
-        ("divides by a union of zero", for_a_pair(partial(matrix, eps=0))),
+        ("mishandles a union of zero", for_a_pair(partial(matrix, eps=0))),
+        ("mishandles a union of zero", pair_or_nothing),
     ],
     "box_iou": [
         *IOU_MISTAKES,
@@ -202,6 +241,11 @@ WRONG = {
         (
             "loses the shape of an empty result",
             lambda a, b: [[float(pair_with_early_return(x, y)) for y in b] for x in a],
+        ),
+        ("mishandles a union of zero", zeros_if_any_union_is_empty),
+        (
+            "gives an empty result of another shape",
+            lambda a, b: matrix(a, b) if len(a) and len(b) else torch.zeros(0, 0),
         ),
     ],
     "break_iou": [

@@ -76,8 +76,35 @@ def per_class(boxes, scores, idxs, threshold, local=False, ranked=True, labels=N
     return sorted(keep, key=lambda i: (-scores[i], i)) if ranked else keep
 
 
-def by_shifting(boxes, scores, idxs, threshold):
-    return by_flags(boxes.double() + 1000 * idxs[:, None], scores, threshold)
+def by_shifting(boxes, scores, idxs, threshold, step=lambda boxes: boxes.max() - boxes.min() + 1):
+    moved = boxes + step(boxes) * idxs[:, None] if len(boxes) else boxes
+    return by_flags(moved, scores, threshold)
+
+
+def in_numpy(boxes, scores, threshold, in_areas=0, in_overlap=0, skip=1):
+    boxes, queue, keep = boxes.double().numpy(), np.array(best_first(scores), dtype=int), []
+    areas = np.prod(boxes[:, 2:] - boxes[:, :2] + in_areas, axis=1)
+    while queue.size:
+        top, others = queue[0], queue[1:]
+        keep.append(top)
+        start = np.maximum(boxes[top, :2], boxes[others, :2])
+        end = np.minimum(boxes[top, 2:], boxes[others, 2:])
+        both = np.prod(np.clip(end - start + in_overlap, 0, None), axis=1)
+        iou = both / (areas[top] + areas[others] - both + 1e-9)
+        queue = queue[np.flatnonzero(iou <= threshold) + skip]
+    return keep
+
+
+def by_striking_out(boxes, scores, threshold, gone=-torch.inf):
+    left, keep = scores.clone(), []
+    while (left > gone).any():
+        keep.append(int(left.argmax()))
+        left[box_iou(boxes, boxes)[keep[-1]] > threshold] = left[keep[-1]] = gone
+    return keep
+
+
+def later_first(scores):
+    return best_first(scores + 1e-5 * (torch.arange(len(scores)) % 3))
 
 
 def pipeline(boxes, objectness, probs, score_threshold, iou_threshold, grouped=True, stale=False):
@@ -95,7 +122,7 @@ RIGHT = {
     "class_scores": [lambda objectness, probs: objectness.diag_embed().double() @ probs.double()],
     "filter_by_score": [filter_by_loop],
     "suppress_once": [one_round, lambda *arguments: one_round(*arguments).tolist()],
-    "nms": [by_flags, against_kept, torchvision.ops.nms],
+    "nms": [in_numpy, by_striking_out, by_flags, against_kept, torchvision.ops.nms],
     "batched_nms": [per_class, by_shifting],
     "clean_up": [pipeline],
     "break_nms": [lambda: (CHAIN, [3, 2, 1])],
@@ -114,11 +141,17 @@ WRONG = {
         ("keeps a score equal to the threshold", partial(filter_by_loop, passes=operator.ge)),
         ("swaps scores and labels", filter_with_swapped_results),
         ("takes the maximum over boxes", filter_on_the_wrong_axis),
+        (
+            "mishandles a threshold of 0",
+            lambda boxes, scores, t: filter_by_loop(boxes, scores, t or 0.05),
+        ),
+        ("ignores the threshold", lambda boxes, scores, t: filter_by_loop(boxes, scores, 0.5)),
     ],
     "suppress_once": [
         ("suppresses at exactly the threshold", partial(one_round, survives=operator.lt)),
         ("keeps the overlapping boxes", partial(one_round, survives=operator.gt)),
         ("returns positions in the queue", partial(one_round, positions=True)),
+        ("allows slack at the threshold", lambda b, waiting, t: one_round(b, waiting, t + 0.01)),
     ],
     "nms": [
         ("does not sort", partial(by_flags, rank=lambda scores: range(len(scores)))),
@@ -135,6 +168,12 @@ WRONG = {
             "breaks ties towards the later box",
             partial(by_flags, rank=lambda s: s.argsort(stable=True).tolist()[::-1]),
         ),
+        ("adds 1 to each side", partial(in_numpy, in_areas=1, in_overlap=1)),
+        ("adds 1 to the sides in the areas", partial(in_numpy, in_areas=1)),
+        ("indexes the whole queue with positions in its rest", partial(in_numpy, skip=0)),
+        ("drops scores of 0 or less", partial(by_striking_out, gone=0)),
+        ("mishandles scores of 0 or less", partial(by_striking_out, gone=-1000)),
+        ("mishandles equal scores", partial(by_flags, rank=later_first)),
     ],
     "batched_nms": [
         ("suppresses across classes", lambda boxes, scores, idxs, t: by_flags(boxes, scores, t)),
@@ -145,6 +184,20 @@ WRONG = {
             partial(per_class, labels=lambda idxs: range(len(idxs.unique()))),
         ),
         ("uses an unstable sort", unstable(by_shifting, 1)),
+        (
+            "shifts the classes by the largest coordinate",
+            partial(by_shifting, step=lambda boxes: boxes.max() + 1),
+        ),
+        ("shifts the classes by a constant", partial(by_shifting, step=lambda boxes: 7680)),
+        ("assumes a small number of classes", partial(per_class, labels=lambda idxs: range(80))),
+        (
+            "mishandles scores of 0 or less",
+            lambda b, s, idxs, t: [i for i in per_class(b, s, idxs, t) if s[i] > 0.001],
+        ),
+        (
+            "mishandles equal scores",
+            lambda b, s, *rest: per_class(b, s + 1e-5 * (torch.arange(len(s)) % 3), *rest),
+        ),
     ],
     "clean_up": [
         (
@@ -153,6 +206,11 @@ WRONG = {
         ),
         ("suppresses across classes", partial(pipeline, grouped=False)),
         ("indexes the unfiltered boxes", partial(pipeline, stale=True)),
+        ("filters at 0.25", lambda b, o, p, score, overlap: pipeline(b, o, p, 0.25, overlap)),
+        (
+            "filters scores by the IoU threshold",
+            lambda b, o, p, score, overlap: pipeline(b, o, p, overlap, overlap),
+        ),
     ],
     "break_nms": [
         ("offers a box that is not valid", lambda: ([[5, 5, 0, 0]], [1])),

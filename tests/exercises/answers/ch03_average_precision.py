@@ -71,10 +71,10 @@ def smooth(p, backwards=True):
     return p
 
 
-def area(p, r, envelope=True):
+def area(p, r, envelope=True, least=0):
     p, r = np.concatenate([[0], p, [0]]), np.concatenate([[0], r, [1]])
     p = smooth(p) if envelope else p
-    rises = np.flatnonzero(r[1:] != r[:-1])
+    rises = np.flatnonzero(np.diff(r) > least)
     return np.sum((r[rises + 1] - r[rises]) * p[rises + 1])
 
 
@@ -94,7 +94,7 @@ def samples_by_search(p, r, n):
 def mean_ap(boxes, scores, labels, images, truths, kinds, truth_images, threshold, bug=None):
     aps = []
     for k in set(kinds.tolist()) | (set(labels.tolist()) if bug == "union" else set()):
-        mine = (labels == k) & (scores >= (0.05 if bug == "cut" else 0))
+        mine = (labels == k) & (scores >= (0.001 if bug == "cut" else -np.inf))
         theirs = kinds >= 0 if bug == "all truths" else kinds == k
         if bug == "continue" and not mine.any():
             continue
@@ -117,6 +117,24 @@ def mean_over_images(boxes, scores, labels, images, truths, kinds, truth_images,
 def one_ranking(boxes, scores, labels, images, truths, kinds, truth_images, threshold):
     hits = devkit(boxes, scores, images, truths, truth_images, threshold)
     return area(*curve(hits, max(1, len(truths))))
+
+
+def only_confident(boxes, scores, *rest):
+    return devkit(boxes, scores, *rest) * (scores.sort(descending=True).values.numpy() > 0.05)
+
+
+def samples_without_slack(p, r, n):
+    return np.mean(
+        [np.max(p.numpy(), where=r.numpy() >= x, initial=0) for x in np.linspace(0, 1, n)]
+    )
+
+
+def of_classes(wanted):
+    def answer(boxes, scores, labels, images, truths, kinds, truth_images, threshold):
+        objects = (column[wanted(kinds)] for column in (truths, kinds, truth_images))
+        return mean_ap(boxes, scores, labels, images, *objects, threshold)
+
+    return answer
 
 
 RIGHT = {
@@ -147,6 +165,19 @@ WRONG = {
         ("rejects an IoU at the threshold", partial(devkit, bug=">")),
         ("ignores the threshold", lambda *arguments: devkit(*arguments[:-1], 0.5)),
         ("uses an unstable sort", unstable(devkit, 1)),
+        (
+            "allows slack at the threshold",
+            lambda *arguments: devkit(*arguments[:-1], arguments[-1] - 0.005),
+        ),
+        ("mishandles scores of 0 or less", only_confident),
+        (
+            "mishandles a class with no objects",
+            lambda *given: devkit(*given) if len(given[3]) else [True, True],
+        ),
+        (
+            "mishandles equal scores",
+            lambda b, s, *rest: devkit(b, s + 1e-5 * (torch.arange(len(s)) % 3), *rest),
+        ),
     ],
     "precision_recall": [
         ("recall ignores missed objects", lambda hits, n: curve(hits, hits.sum().item())),
@@ -167,8 +198,13 @@ WRONG = {
         ("gives 11-point AP", partial(samples, n=11)),
         ("gives 101-point AP", partial(samples, n=101)),
         ("drops the first rectangle", lambda p, r: area(p, r - r[:1])),
-        ("drops the first rectangle", lambda p, r: torch.trapezoid(smooth(p.clone()), r)),
+        ("uses trapezoids under the envelope", lambda p, r: torch.trapezoid(smooth(p.clone()), r)),
         ("averages over detections", lambda p, r: smooth(p.clone()).mean()),
+        ("ignores small rises in recall", partial(area, least=1e-3)),
+        (
+            "assumes one detection between points",
+            lambda p, r: np.trapezoid(smooth(np.r_[1, p]), np.r_[0, r]),
+        ),
     ],
     "sampled_average_precision": [
         ("omits the envelope", partial(samples, pick=lambda reached: reached[0])),
@@ -176,6 +212,9 @@ WRONG = {
         ("needs recall to pass the level", partial(samples, slack=-1e-7)),
         ("always takes 11 points", lambda p, r, n: samples(p, r, 11)),
         ("gives all-point AP", lambda p, r, n: area(p, r)),
+        ("allows too little for rounding", samples_without_slack),
+        ("allows too little for rounding", partial(samples, slack=1e-7)),
+        ("allows too much for rounding", partial(samples, slack=1e-4)),
     ],
     "mean_average_precision": [
         ("pools the classes", one_ranking),
@@ -186,6 +225,12 @@ WRONG = {
         ("drops low scores", partial(mean_ap, bug="cut")),
         ("divides recall by the objects of all classes", partial(mean_ap, bug="len")),
         ("recall ignores missed objects", partial(mean_ap, bug="hits")),
+        ("takes class 0 for background", of_classes(lambda kinds: kinds > 0)),
+        ("assumes a small number of classes", of_classes(lambda kinds: kinds < 80)),
+        (
+            "mishandles a data set with no objects",
+            lambda *given: mean_ap(*given) if len(given[4]) else 1,
+        ),
     ],
     "break_ap": [
         ("offers more hits than objects", lambda: ([True, True], 1)),

@@ -56,6 +56,13 @@ def label_with_masks(iou, low, high, dim=0, guard=True, top=torch.lt, bottom=tor
     return labels
 
 
+def label_negatives_first(iou, low, high):
+    if len(iou) == 0:
+        return [-1] * iou.shape[1]
+    values, labels = iou.max(0)
+    return labels.masked_fill(values < low, -1).masked_fill(values < high, -2)
+
+
 def force_with_a_record(iou, matches, beats=lambda new, old: new > old):
     result, record = matches.tolist(), [0.0] * len(matches)
     for m, row in enumerate(iou.numpy()):
@@ -102,12 +109,13 @@ def encode_by_columns(boxes, anchors, weights):
     return torch.stack([column * k for column, k in zip(columns, weights, strict=True)], dim=1)
 
 
-def decode(offsets, anchors, weights, grow=math.exp, most=62.5, own_size=False):
+def decode(offsets, anchors, weights, grow=math.exp, most=62.5, least=0, own_size=False):
     boxes, anchors = np.zeros(offsets.shape), anchors.expand_as(offsets)
     for i, axis in product(np.ndindex(offsets.shape[:-1]), (0, 1)):
         start, end = anchors[i][axis::2].tolist()
         shift, scale = (offsets[i][j].item() / weights[j] for j in (axis, axis + 2))
         side = (end - start) * min(grow(scale), most)
+        side = max(side, (end - start) * least) if least else side
         middle = (start + end) / 2 + shift * (side if own_size else end - start)
         boxes[i][axis::2] = middle - side / 2, middle + side / 2
     return boxes
@@ -143,6 +151,16 @@ def lloyd_in_place(shapes, centroids):
     return centroids
 
 
+def at_least_a_pixel(boxes):
+    centres, sizes = box_convert(boxes, "xyxy", "cxcywh").split(2, -1)
+    return box_convert(torch.cat([centres, sizes.clamp(min=1)], -1), "cxcywh", "xyxy")
+
+
+def lloyd_with_a_restart(shapes, centroids):
+    moved = np.array(lloyd(shapes, centroids, guard=False))
+    return np.where(np.isnan(moved), shapes[0], moved)
+
+
 RIGHT = {
     "anchor_shapes": [shapes_from_area, each_shape(lambda s, r: (s * r**-0.5, s * math.sqrt(r)))],
     "anchor_grid": [grid_by_loops, grid_by_shifts],
@@ -172,6 +190,11 @@ WRONG = {
         ("swaps rows and columns", lambda shapes, size, s: grid_by_loops(shapes, size[::-1], s)),
         ("orders by shape, then by cell", grid_shape_by_shape),
         ("runs down the columns", partial(grid_by_shifts, indexing="ij")),
+        ("clips or drops anchors at the border", lambda *given: grid_by_shifts(*given).clip(0)),
+        (
+            "assumes a whole stride",
+            lambda shapes, size, stride: grid_by_loops(shapes, size, int(stride)),
+        ),
     ],
     "match_by_threshold": [
         ("takes the maximum along the wrong axis", partial(label_with_masks, dim=1)),
@@ -181,6 +204,19 @@ WRONG = {
         ("needs an IoU above high", partial(label_with_masks, top=torch.le)),
         ("calls an IoU at low negative", partial(label_with_masks, bottom=torch.le)),
         ("fails on an empty image", partial(label_with_masks, guard=False)),
+        ("overwrites negative with ignored", label_negatives_first),
+        (
+            "allows slack at the thresholds",
+            lambda iou, low, high: label_columns(iou, low - 0.001, high),
+        ),
+        (
+            "assumes that low is above 0",
+            lambda iou, low, high: label_columns(iou, low or 0.1, high),
+        ),
+        (
+            "mishandles an image with no objects",
+            lambda iou, *rest: label_columns(iou, *rest) if len(iou) else [],
+        ),
     ],
     "force_best_anchors": [
         ("does not force a best anchor", partial(force_weakest_first, floor=0.55)),
@@ -196,6 +232,7 @@ WRONG = {
         ("an object with no overlap claims anchor 0", partial(force_weakest_first, floor=-1)),
         ("object 0 collides with no claim", force_over_zeros),
         ("changes its input", partial(force_weakest_first, copy=False)),
+        ("takes a tiny IoU for none", partial(force_weakest_first, floor=1e-5)),
     ],
     "encode_boxes": [
         ("divides by the box's size", partial(encode, bug="truth")),
@@ -204,6 +241,12 @@ WRONG = {
         ("divides by the weights", partial(encode, bug="variances")),
         ("ignores the weights", lambda boxes, anchors, _: encode(boxes, anchors, [1] * 4)),
         ("takes axis 1 for the last axis", encode_by_columns),
+        ("assumes boxes of at least a pixel", lambda b, a, ws: encode(at_least_a_pixel(b), a, ws)),
+        ("assumes positive coordinates", lambda b, a, ws: encode(b.relu(), a.relu(), ws)),
+        (
+            "limits the offsets",
+            lambda b, a, ws: encode(b, a, [1] * 4).clamp(max=20) * torch.tensor(ws),
+        ),
     ],
     "decode_boxes": [
         ("omits the exponential", partial(decode, grow=float)),
@@ -213,12 +256,18 @@ WRONG = {
         ("multiplies by the weights", lambda t, a, ws: decode(t, a, [1 / w for w in ws])),
         ("changes its input", decode_in_place),
         ("takes axis 1 for the last axis", decode_by_slices),
+        ("caps from below too", partial(decode, least=1 / 62.5)),
+        ("limits negative offsets", partial(decode, least=0.01)),
+        ("caps at another value", partial(decode, most=1000)),
+        ("assumes boxes of at least a pixel", lambda t, a, ws: decode(t, at_least_a_pixel(a), ws)),
     ],
     "kmeans_step": [
         ("uses Euclidean distance", partial(lloyd, distance=math.dist)),
         ("picks the lowest IoU", partial(lloyd, distance=lambda a, b: 1 - iou_distance(a, b))),
         ("takes the mean of no shapes", partial(lloyd, guard=False)),
         ("changes its input", lloyd_in_place),
+        ("mishandles a centroid with no shapes", lloyd_with_a_restart),
+        ("assumes boxes of at least a pixel", lambda shapes, old: lloyd(shapes.clamp(min=1), old)),
     ],
     "break_force": [
         ("offers values that are not IoUs", lambda: [[2, 3], [1, 0]]),

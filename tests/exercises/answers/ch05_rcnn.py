@@ -87,6 +87,7 @@ WRONG = {
         ("takes the larger value", lambda a, b: np.where(a > b, a, b).sum(-1)),
         ("multiplies the bins", lambda a, b: np.einsum("nd,nd->n", a, b)),
         ("sums everything", lambda a, b: np.sum(np.minimum(a, b))),
+        ("loses small values", lambda a, b: np.minimum(a, b).round(2).sum(1)),
     ],
     "fill_similarity": [
         ("gives the gap and not the similarity", lambda *given: 1 - fill(*given)),
@@ -105,6 +106,11 @@ WRONG = {
             lambda p, o, t: np.mean([recall([a], [b], t) for a, b in zip(p, o, strict=True)]),
         ),
         ("fails on an image with no proposals", recall_by_max),
+        ("allows slack at the threshold", lambda p, o, t: recall(p, o, t - 0.001)),
+        (
+            "mishandles a data set with no objects",
+            lambda p, o, t: recall(p, o, t) if sum(map(len, o)) else 1,
+        ),
     ],
     "add_context": [
         ("adds the context in image pixels", lambda b, s, c: b + torch.tensor([-c, -c, c, c])),
@@ -121,12 +127,13 @@ WRONG = {
             "is cut off from the gradient",
             lambda s, y: torch.tensor([max(0.0, 1 - m) for m in (s * y).tolist()]),
         ),
+        ("limits the loss", lambda s, y: (1 - s * y).clamp(0, 100)),
     ],
     "find_hard_negatives": [
         ("mines the easiest first", partial(mine, sign=1)),
         ("does not rank the negatives", lambda s, k, n: torch.where((s > -1) & ~k)[0][:n]),
         ("takes only the misclassified", partial(mine, above=0)),
-        ("takes easy negatives too", partial(mine, above=-99)),
+        ("takes easy negatives too", partial(mine, above=-np.inf)),
         ("chooses known negatives again", lambda s, k, n: mine(s, [False] * len(s), n)),
         ("applies the limit too early", mine_by_topk),
         ("uses an unstable sort", unstable(mine, 0)),
@@ -134,11 +141,14 @@ WRONG = {
             "returns positions in the filtered list",
             lambda s, k, n: (-s[(s > -1) & ~k]).argsort(stable=True)[:n],
         ),
+        ("allows slack at the margin", partial(mine, above=-0.999)),
+        ("mishandles a limit of 0", lambda s, k, n: mine(s, k, n or len(s))),
     ],
     "ridge_regression": [
         ("leaves out the penalty", lambda x, y, p: torch.linalg.pinv(x) @ y),
         ("adds the penalty to every entry", lambda x, y, p: torch.inverse(x.T @ x + p) @ x.T @ y),
         ("transposed weights", lambda x, y, p: ridge_by_inverse(x, y, p).T),
+        ("changes a small penalty", lambda x, y, p: ridge_by_inverse(x, y, max(p, 0.1))),
     ],
     "break_recall": [
         ("offers a box that is not valid", lambda: ([[4, 4, 0, 0]], TWINS)),
