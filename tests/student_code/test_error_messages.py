@@ -49,6 +49,8 @@ EXPLAINED = {
     "empty[0]": "no item to pick",
     "items[2]": "`items` is a list of length 2",
     "items[v[0]]": "needs one whole number",
+    "np.min(array, array)": "`np.min` and `np.max` is an axis",
+    "min(array, array)": "`np.minimum`",
     "items[:, 0]": "only on tensors and arrays",
     "a[: len(a) / 2]": "`len(a) / 2` is the float 1.0",
     "torch.zeros((2.0, 3))": "even 2.0 is a float",
