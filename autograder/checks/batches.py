@@ -9,6 +9,7 @@ from torch import Tensor
 from autograder.checks.comparing import TOLERANCE, as_array, as_parts, compare
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong
 from autograder.checks.judging import expected_result
+from autograder.checks.symptoms import agree
 
 BATCH = "a batch of two images"
 """The name of the case that `must_take_batches` watches. `two_images` makes its boxes."""
@@ -23,8 +24,8 @@ def _mixes_boxes(expected: np.ndarray, array: np.ndarray) -> bool:
     """Whether the boxes' axis has moved or changed, or two equal boxes got different results."""
     if array.shape == expected.shape:
         return not np.allclose(array[:, 1], array[:, 2], atol=TOLERANCE, equal_nan=True)
-    stacked_first = np.moveaxis(expected, -1, 0)  # wrong without a batch too, so another mistake
-    if array.shape == stacked_first.shape and np.allclose(array, stacked_first, atol=TOLERANCE):
+    # Right values that are only reshaped, or stacked along the first axis, are other mistakes.
+    if any(agree(e.ravel(), array.ravel()) for e in (expected, np.moveaxis(expected, -1, 0))):
         return False
     return array.ndim > 1 and array.shape[:2] != expected.shape[:2]
 
@@ -45,8 +46,9 @@ def must_take_batches(exercise: Exercise) -> Exercise:
 
     mistake = Mistake(
         "takes axis 1 for the last axis",
-        "In a batch of shape (2, 3, 4), axis 1 counts the boxes, and the four numbers come last. "
-        "What do `[:, 0]` and `dim=1` pick there, and what would `[..., 0]` and `dim=-1` pick?",
+        "This goes wrong for a batch. In the shape (2, 3, 4), axis 1 counts the boxes, and the "
+        "four numbers come last. Does a step expect two axes, as `[:, 0]`, `dim=1`, `.T`, `len` "
+        "and a loop over rows do, where `[..., 0]` and `dim=-1` would not?",
         raises_on_a_batch,
     )
 

@@ -62,6 +62,12 @@ _OF_THE_RESULT: dict[str, tuple[Callable[[Any], Any], str, str]] = {
         "keeps an axis of length 1",
         "The values are right, but there is an axis too many. Which slice or `keepdim` left it?",
     ),
+    "flat": (
+        lambda result: result.flatten(0, -2),
+        "flattens the batch",
+        "The values are right, but the images' boxes are in one list, as `view(-1, 4)` leaves "
+        "them. What shape came in?",
+    ),
     "order": (
         lambda results: results[::-1],
         "returns the results in the wrong order",
