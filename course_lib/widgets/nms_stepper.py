@@ -154,15 +154,15 @@ class NmsStepper(TraceWidget):
 
         with Trial("nms", self._nms, ops.nms) as plain:
             if plain.needed:
-                self._compare(plain, [kept_by(plain, members) for members in groups], trace)
+                self._compare_kept(plain, [kept_by(plain, members) for members in groups], trace)
         if not per_class:
             return trace, plain.verdicts
         with Trial("batched_nms", self._batched_nms, ops.batched_nms) as batched:
             if batched.needed:
-                self._compare(batched, [kept_by(batched, everyone, labels)], trace)
+                self._compare_kept(batched, [kept_by(batched, everyone, labels)], trace)
         return trace, plain.verdicts + batched.verdicts
 
-    def _compare(self, trial: Trial, answers: list[list[int]], trace: Trace) -> None:
+    def _compare_kept(self, trial: Trial, answers: list[list[int]], trace: Trace) -> None:
         """Note the student's boxes in the trace, and find the first step that they contradict."""
         yours, kept = {box for answer in answers for box in answer}, set(trace["kept"])
         if yours != kept or "yours" not in trace:
