@@ -59,6 +59,8 @@ def compare(expected: Data, got: Data, what: str = "the result") -> None:
         return
 
     wanted, array = np.asarray(expected), as_array(got, what)
+    if array.shape == wanted.shape and array.dtype == wanted.dtype and (array == wanted).all():
+        return  # as most do, and spelling them out is slow
     heading = "" if what == "the result" else f"{what} differs\n"
     values = f"expected {show(wanted)}\ngot      {show(array)}"
     if array.shape != wanted.shape:
