@@ -183,6 +183,10 @@ class ClassFolder:
 
     def write_result(self, path: Path, content: str | bytes) -> None:
         """Write an export where the user says, for their eyes only, and never over the class."""
+        if path.suffix.lower() in (".xlsx", ".xls"):
+            raise ValueError(
+                f"{path} would not be a workbook; end --out with .csv, which Excel opens"
+            )
         place = path.resolve()
         steps = "source", "release", "submitted", "autograded", "feedback"
         kept = [self.path(step, ".").resolve() for step in steps]

@@ -20,8 +20,9 @@ class Unmatched(BaseModel):
 class ChapterNotes(BaseModel):
     owners: dict[str, list[str]] = {}  # by a sender's key; several for a group, none to ignore
     participants: dict[str, str] = {}  # by Moodle's number
-    times: dict[str, datetime] = {}  # by student: of submission, as the last roster had them
+    times: dict[str, datetime] = {}  # by student: of submission, the latest that a roster gave
     extensions: dict[str, datetime] = {}  # by student, in UTC
+    granted: dict[str, datetime] = {}  # the same, as a roster gave them
     resolved: dict[str, list[str]] = {}  # by student: digests of notes that were dealt with
     unmatched: dict[int, Unmatched] = {}
 

@@ -1,6 +1,8 @@
 """Take in a download: enrol its roster, and file each submission or set it aside for a decision."""
 
-from collections import defaultdict
+import contextlib
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,10 +18,18 @@ from autograder.collecting.directory import fold
 from autograder.collecting.enrolment import class_directory, enrol_roster, learn
 from autograder.collecting.filenames import FileName, read_names
 from autograder.collecting.owners import Owners, Sender, group_by_sender
-from autograder.collecting.storage import Filed, file_attempts, stamp, with_timestamps
+from autograder.collecting.storage import (
+    Filed,
+    file_attempts,
+    in_all,
+    move_time_on,
+    place_of,
+    with_timestamps,
+)
 from autograder.collecting.students import Person
-from autograder.collecting.unmatched import dismiss, sender_key, set_aside
+from autograder.collecting.unmatched import release, sender_key, set_aside
 from autograder.grading.intake import TIMESTAMP, is_litter, is_notebook, read_timestamp
+from autograder.grading.master import Master
 
 
 @dataclass
@@ -52,6 +62,7 @@ def collect(
         folder.gradebook() as gradebook,
         folder.editing_register() as register,
     ):
+        _require_chapter(entries, master)
         earlier = gradebook.update_or_create_assignment(chapter).duedate
         moved, due = due not in (None, earlier), due or earlier
         gradebook.update_or_create_assignment(chapter, duedate=due)
@@ -66,30 +77,41 @@ def collect(
             for person in sender.owners:
                 by_student[person.id].append(sender)
             if sender.why:
-                set_aside(folder, register, chapter, sender, entries)
+                set_aside(folder, register, master, sender, entries)
             elif sender.owners:
                 learn(gradebook, register, chapter, sender.origin, sender.owners)
+        times = register.chapter(chapter).times
         for student, theirs in progress(by_student.items(), len(by_student)):
+            place = place_of(folder, chapter, student, times.get(student))
             files = with_timestamps([file for each in theirs for file in each.files], entries)
-            result.filed[student] = file_attempts(
-                folder, master, student, files, enrolled.times.get(student)
-            )
+            filed = [
+                one for each in theirs for one in release(folder, register, master, each, place)
+            ]
+            filed += file_attempts(folder, master, place, files, enrolled.times.get(student))
+            result.filed[student] = in_all(filed)
+            if result.filed[student].outcome != "unchanged":
+                folder.discard_feedback(chapter, [student])
         for student in () if source else folder.submitters(chapter):  # a roster alone
-            submitted = folder.path("submitted", chapter, student)
-            time = enrolled.times.get(student)
-            if time and time != read_timestamp(submitted):
-                stamp(submitted, time)
+            if move_time_on(
+                folder.path("submitted", chapter, student), enrolled.times.get(student)
+            ):
                 folder.discard_feedback(chapter, [student])
                 result.filed[student] = Filed("updated", [])
-        notes = register.chapter(chapter)
-        if notes.waiting():  # a roster that came later may have settled some
-            settled = {sender_key(sender) for sender in senders if not sender.why}
-            for number in [n for n, each in notes.waiting().items() if each.key in settled]:
-                dismiss(folder, register, chapter, number)
         everyone = {student.id for student in gradebook.students}
         folder.discard_feedback(chapter, everyone if moved else ())
     result.missing = sorted(everyone - set(folder.submitters(chapter)))
     return result
+
+
+def _require_chapter(entries: Sequence[Entry], master: Master) -> None:
+    """Refuse another chapter's download whole, before its times and numbers are believed."""
+    claims: Counter[str] = Counter()
+    for entry in [each for each in entries if is_notebook(each.path)][:10]:
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            claims[json.loads(entry.read())["metadata"]["detcourse"]["chapter"]] += 1
+    own = master.notebook["metadata"].get("detcourse", {}).get("chapter")
+    if own and own not in claims and len(claims) == 1 and claims.total() > 1:
+        raise ValueError(f"these notebooks are {min(claims)!a:.40}, not {master.chapter}")
 
 
 def untimed(folder: ClassFolder, chapter: str, students: Iterable[str]) -> list[str]:
@@ -112,10 +134,8 @@ def _work(
     entries = [entry for entry in entries if not entry.escapes and not is_litter(entry.path)]
     names = read_names([entry.path for entry in entries], chapter)
     for entry, name in zip(entries, names, strict=True):
-        origin, may_be_work = (
-            name.origin,
-            is_notebook(name.own) or name.own.suffix.lower() == ".zip",
-        )
+        origin = name.origin
+        may_be_work = is_notebook(name.own) or name.own.suffix.lower() == ".zip"
         if origin.platform == "canvas" and origin.name in ("studenttest", "teststudent"):
             result.left_out.append(f"{entry.name} is from Canvas's Test Student")
         elif origin.platform != "plain" or may_be_work:

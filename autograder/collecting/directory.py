@@ -29,8 +29,12 @@ def fold(text: str) -> str:
 
 
 def full_names(person: Person) -> set[str]:
-    first, last = fold(person.first_name), fold(person.last_name)
-    return {first + last, last + first} - {""}
+    """In either order, and with or without the middle names that a registrar adds."""
+    last, firsts = (
+        fold(person.last_name),
+        map(fold, [person.first_name, *person.first_name.split()[:1]]),
+    )
+    return {name for first in firsts for name in (first + last, last + first)} - {""}
 
 
 @dataclass(frozen=True)

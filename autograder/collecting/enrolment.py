@@ -1,7 +1,7 @@
 """Keep the class's students, and their numbers on the platforms, in step with what comes in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from nbgrader.api import Gradebook, Student
@@ -61,9 +61,12 @@ def enrol_roster(
     chapter: str,
     roster: Sequence[Person],
 ) -> Enrolment:
-    """Remember what a roster says. Its times hold only for the files that come with it."""
+    """Remember what a roster says."""
     known, notes = class_directory(folder, gradebook, register).people, register.chapter(chapter)
-    roster = under_known_ids(roster, list(known.values()))
+    numbers = {student: number for number, student in notes.participants.items()}
+    class_ = [replace(each, participant=numbers.get(each.id, "")) for each in known.values()]
+    named = () if folder.settings.has_roster else _named_alike(folder, roster, class_)
+    roster = under_known_ids(roster, class_, named)
     result = Enrolment({person.id: person.timestamp for person in roster})
     for person in roster:
         _enrol(gradebook, person)
@@ -71,16 +74,32 @@ def enrol_roster(
         register.aliases |= {person.id: list(dict.fromkeys(aliases))} if aliases else {}
         if person.participant:
             notes.participants[person.participant] = person.id
-        if person.extension and person.extension > notes.extensions.get(person.id, datetime.min):
-            notes.extensions[person.id] = person.extension
+        if person.extension and person.extension > notes.granted.get(person.id, datetime.min):
+            notes.granted[person.id] = person.extension  # once, so that `extend` has the last word
+            notes.extensions[person.id] = max(
+                person.extension, notes.extensions.get(person.id, datetime.min)
+            )
             result.extended.append(person.id)
-    notes.times |= {each.id: each.timestamp for each in roster if each.timestamp}
+        if person.timestamp:
+            notes.times[person.id] = max(person.timestamp, notes.times.get(person.id, datetime.min))
     folder.discard_feedback(chapter, result.extended)
     if roster and not folder.settings.has_roster:
         folder.settings.has_roster = True
         folder.settings.save(folder.root)
         result.unlisted = sorted(known.keys() - {each.id for each in roster})
     return result
+
+
+def _named_alike(
+    folder: ClassFolder, roster: Sequence[Person], known: Sequence[Person]
+) -> list[tuple[str, str]]:
+    """Before its first roster a class's students are file names, so match them as files are."""
+    directory, pairs = Directory(roster, folder.chapters()), []
+    for old in known:
+        name = f"{old.first_name} {old.last_name}".strip()
+        fit = directory.fit(name or old.id.removesuffix(f"_{old.lms_user_id}"))
+        pairs += [(new, old.id) for new in fit.possible if fit.sure]
+    return pairs
 
 
 def learn(

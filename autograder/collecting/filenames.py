@@ -14,7 +14,7 @@ from autograder.collecting.dates import in_utc, parse_time
 
 # lovelaceada_LATE_4021_88123_02_nms-1.ipynb: the name, the user's id and the attachment's id
 _CANVAS = re.compile(
-    r"(?P<name>[a-z\d_\x80-\U0010ffff-]*?)_?(?P<late>LATE_|(?<=_)late_)?"
+    r"(?P<name>[a-z\d\x80-\U0010ffff-]*?)_?(?P<late>LATE_|(?<=_)late_)?"
     r"(?:(?<=_)(?P<user>\d+)|anon_(?P<anon>[A-Za-z\d]+))"
     r"_(?:(?P<upload>[1-9]\d{0,17})_(?P<file>.+)|(?:text|link)\.html)"
 )

@@ -24,7 +24,7 @@ _HEADINGS = {
     "status": "status",
 }
 _NEVER_IDS = {"section", "group", "groups", "grade", "lastmodifiedgrade", "feedbackcomments"}
-_SUMS = {"total", "totals", "sum", "count", "average", "mean", "合计", "合計", "总计", "總計"}
+_SUM = re.compile(r"(totals?|sum|count|average|mean|number|of|students|[合总總][计計]|人|\d)+")
 _EXTENSION = re.compile(r"Extension granted until:? (.+?)(?: - |$)")
 
 Columns = dict[str, list[int]]
@@ -127,7 +127,7 @@ def _person(cells: Sequence[str], columns: Columns, dates: Sequence[str]) -> Per
     words = [_heading(cell) for cell in cells if any(map(str.isalpha, cell))]
     if not (ids or name) or name == "Test Student" or "pointspossible" in words:  # Canvas's own
         return None
-    if words and _SUMS.issuperset(words):
+    if words and all(map(_SUM.fullmatch, words)):
         return None
     if not ids:
         raise ValueError(f"{name} has no id and no email")
@@ -142,7 +142,7 @@ def _person(cells: Sequence[str], columns: Columns, dates: Sequence[str]) -> Per
         last_name=last,
         email=email,
         lms_user_id=_unwrap(value("canvas")),
-        aliases=tuple(ids[1:]),
+        aliases=tuple(each for each in ids[1:] if each != _unwrap(value("canvas"))),
         participant=re.sub(r"\D", "", value("participant")),
         timestamp=parse_time(value("time"), dates) if value("time").strip("-") else None,
         extension=parse_time(extension[1]) if extension else None,

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from autograder.classroom.folder import ClassFolder
-from autograder.classroom.origins import ORIGIN, Origin, load_origin
+from autograder.classroom.origins import Origin, load_origin
 from autograder.collecting.archives import Entry, Refused, unzip
 from autograder.collecting.filenames import FileName
 from autograder.grading.intake import (
@@ -38,18 +38,37 @@ class Filed:
     passed_over: str | None = None  # why different files did not replace the earlier ones
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where one sender's files are kept, and where those that they replace go."""
+
+    target: Path
+    shelf: Path
+    known_time: datetime | None = None  # the latest that any roster has given
+
+
+def place_of(folder: ClassFolder, chapter: str, student: str, time: datetime | None) -> Place:
+    shelf = folder.root / "replaced" / student / chapter
+    return Place(folder.path("submitted", chapter, student), shelf, time)
+
+
 def file_attempts(
-    folder: ClassFolder, master: Master, student: str, files: Files, timestamp: datetime | None
-) -> Filed:
+    folder: ClassFolder, master: Master, place: Place, files: Files, timestamp: datetime | None
+) -> list[Filed]:
     """File each attempt in its turn: Blackboard and Brightspace deliver them all, with times."""
     attempts: dict[datetime | None, Files] = defaultdict(list)
     for entry, name in files:
         attempts[name.time].append((entry, name))
     staging, results = folder.root / ".incoming", []
     for time in sorted(attempts, key=lambda time: time or datetime.min):
-        stage(staging, attempts[time], time or timestamp)
-        results.append(store(folder, master, student, staging))
+        _stage(staging, attempts[time], time or timestamp)
+        results.append(store(master, place, staging))
     shutil.rmtree(staging)
+    return results
+
+
+def in_all(results: Sequence[Filed]) -> Filed:
+    """What several filings for one student came to."""
     changed = next((each for each in results if each.outcome != "unchanged"), results[-1])
     return replace(results[-1], outcome=changed.outcome)
 
@@ -68,7 +87,7 @@ def with_timestamps(files: Files, entries: Sequence[Entry]) -> Files:
     ]
 
 
-def stage(staging: Path, files: Files, timestamp: datetime | None) -> None:
+def _stage(staging: Path, files: Files, timestamp: datetime | None) -> None:
     """Make a folder that is ready to be a submission."""
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir(parents=True)
@@ -76,38 +95,35 @@ def stage(staging: Path, files: Files, timestamp: datetime | None) -> None:
     if not _has_notebook(staging):
         refused = refused or [f"{name.own.name} is not a notebook" for _, name in files[:5]]
     if timestamp:
-        stamp(staging, timestamp)
+        _stamp(staging, timestamp)
     if refused:
         (staging / REMARKS).write_text("\n".join(refused), encoding="utf-8")
     origins = (name.origin for _, name in files)  # Canvas takes feedback in the place of one file
     max(origins, key=lambda o: (o.suffix == ".ipynb", o.suffix == ".zip", o.upload)).save(staging)
 
 
-def stamp(submission: Path, timestamp: datetime) -> None:
+def _stamp(submission: Path, timestamp: datetime) -> None:
     (submission / TIMESTAMP).write_text(f"{timestamp:%Y-%m-%d %H:%M:%S.%f} UTC")
 
 
-def store(folder: ClassFolder, master: Master, student: str, staged: Path) -> Filed:
-    """Copy staged files beside their place, then move them in. Earlier ones go to replaced/."""
-    target, refused = folder.path("submitted", master.chapter, student), read_remarks(staged)
-    shelf = folder.root / "replaced" / student / master.chapter
+def store(master: Master, place: Place, staged: Path) -> Filed:
+    """Copy staged files beside their place, then move them in. Earlier ones go to the shelf."""
+    target, refused = place.target, read_remarks(staged)
     if existed := target.exists():
         if not _has_notebook(staged):
             return Filed("unchanged", refused)
         if files_digest(staged, ()) == files_digest(target, ()):
-            if changed := _update_facts(staged, target):
-                folder.discard_feedback(master.chapter, [student])
-            return Filed("updated" if changed else "unchanged", refused)
-        if objection := _objection(staged, target, shelf, master):
+            return Filed("updated" if _update_facts(staged, target) else "unchanged", refused)
+        if objection := _objection(staged, place, master):
             return Filed("unchanged", refused, objection)
 
     partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     shutil.copytree(staged, partial)
-    folder.discard_feedback(master.chapter, [student])
+    _inherit(partial, place)
     if existed:
-        shelf.mkdir(parents=True, exist_ok=True)
-        shutil.move(target, _unused(shelf, "1"))
+        place.shelf.mkdir(parents=True, exist_ok=True)
+        shutil.move(target, _unused(place.shelf, "1"))
     partial.rename(target)
     return Filed("replaced" if existed else "new", refused)
 
@@ -116,28 +132,55 @@ def _has_notebook(staged: Path) -> bool:
     return any(is_notebook(PurePosixPath(path.name)) for path in staged.iterdir())
 
 
+def _inherit(new: Path, place: Place) -> None:
+    """Files that come with no time were not handed in earlier than those that they replace."""
+    old, origin, before = load_origin(place.target), load_origin(new), read_timestamp(place.target)
+    if origin.platform == "plain":
+        old.save(new)  # with LATE, and the numbers that feedback goes back by
+    if read_timestamp(new):
+        return
+    if place.known_time and place.known_time > (before or datetime.min):
+        _stamp(new, place.known_time)
+    elif before and (old.late or not origin.late):
+        _stamp(new, before)
+        remarks = [
+            *read_remarks(new),
+            "it came with no time, and has that of the files it replaced",
+        ]
+        (new / REMARKS).write_text("\n".join(remarks), encoding="utf-8")
+
+
+def move_time_on(submission: Path, time: datetime | None) -> bool:
+    """A time never moves back, or an old zip or worksheet would take a late penalty away."""
+    if time is None or time <= (read_timestamp(submission) or datetime.min):
+        return False
+    _stamp(submission, time)
+    return True
+
+
 def _update_facts(staged: Path, target: Path) -> bool:
     """Take what is newly known about the same notebooks. Silence erases neither a time nor LATE."""
-    before, old, new = read_timestamp(target), load_origin(target), load_origin(staged)
-    if read_timestamp(staged) not in (None, before):
-        shutil.copy(staged / TIMESTAMP, target)
+    old, new = load_origin(target), load_origin(staged)
     if new.platform != "plain" and new.upload >= old.upload:
-        shutil.copy(staged / ORIGIN, target)
-    return (before, old.late) != (read_timestamp(target), load_origin(target).late)
+        new.save(target)
+    return move_time_on(target, read_timestamp(staged)) or old.late != load_origin(target).late
 
 
-def _objection(staged: Path, target: Path, shelf: Path, master: Master) -> str | None:
-    """Why other notebooks must not take the place of those in `target`."""
-    new, old = read_timestamp(staged), read_timestamp(target)
-    offered, held = load_origin(staged).upload, load_origin(target).upload
+def _objection(staged: Path, place: Place, master: Master) -> str | None:
+    """Why other notebooks must not take the place of those that are there."""
+    if not take_in(place.target, master).rebuilt and take_in(staged, master).rebuilt:
+        return None
+    new, old = read_timestamp(staged), read_timestamp(place.target)
+    offered, held = load_origin(staged).upload, load_origin(place.target).upload
+    way_back = "to use them all the same, move {} out of the class folder and collect again"
     if (new and old and new < old) or 0 < offered < held:
-        return f"these files are older; to go back to them, delete {target}"
+        return f"these files are older; {way_back.format(place.target)}"
     if not ((new and old and new > old) or offered > held > 0):
-        for earlier in shelf.glob("*"):
+        for earlier in place.shelf.glob("*"):
             if files_digest(staged, ()) == files_digest(earlier, ()):
-                return f"these files were replaced before; to go back to them, delete {earlier}"
+                return f"these files were replaced before; {way_back.format(earlier)}"
     unreadable = take_in(staged, master).unreadable
-    return unreadable if unreadable and take_in(target, master).rebuilt else None
+    return unreadable if unreadable and take_in(place.target, master).rebuilt else None
 
 
 def _unpack(files: Files, staging: Path) -> Iterator[str]:

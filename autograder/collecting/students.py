@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -36,21 +36,25 @@ def split_name(name: str) -> tuple[str, str]:
     return first.strip(), last.strip()
 
 
-def under_known_ids(roster: Sequence[Person], known: Sequence[Person]) -> list[Person]:
-    """Keep the ids that the class has, though this list spells them otherwise or has others."""
+def under_known_ids(
+    roster: Sequence[Person], known: Sequence[Person], alike: Iterable[tuple[str, str]] = ()
+) -> list[Person]:
+    """Keep the ids that the class has, though this list spells them otherwise or has others.
+
+    `alike` are more pairs of a new and a known id that may be one student.
+    """
     roster = _apart_by_email(roster, known)
-    listed, enrolled = {person.id for person in roster}, {person.id for person in known}
+    listed, enrolled = {each.id: each for each in roster}, {each.id: each for each in known}
     holders = defaultdict(list)
     for person in known:
         for key in _keys(person):
-            holders[key].append(person)
+            holders[key].append(person.id)
+    shared = [(new.id, old, key[0]) for new in roster for key in _keys(new) for old in holders[key]]
     pairs = {
-        (person.id, old.id)
-        for person in roster
-        for key in _keys(person)
-        for old in holders[key]
-        if person.id not in enrolled and old.id not in listed
-        if key[0] != "id" or not _differ(person, old)
+        (new, old)
+        for new, old, kind in [*shared, *((new, old, "name") for new, old in alike)]
+        if new in listed and new not in enrolled and old not in listed
+        if kind in ("email", "lms") or not _differ(listed[new], enrolled[old], kind)
     }
     paired = Counter(itertools.chain.from_iterable(pairs))
     sure = {new: old for new, old in pairs if paired[new] == paired[old] == 1}
@@ -74,14 +78,19 @@ def _apart_by_email(roster: Sequence[Person], known: Sequence[Person]) -> list[P
     ]
 
 
-def _differ(one: Person, other: Person) -> bool:
-    """Whether their emails or Canvas's numbers show them to be two people."""
-    mine, theirs = dict(_keys(one)), dict(_keys(other))
-    return any(mine[kind] != theirs[kind] for kind in mine.keys() & theirs.keys())
+def _differ(one: Person, other: Person, shared: str) -> bool:
+    """Whether something shows that two who share an id or a name are two people."""
+    facts = [(one.email.casefold(), other.email.casefold()), (one.lms_user_id, other.lms_user_id)]
+    facts.append((one.participant, other.participant))
+    if shared == "id":  # one's login or number may be the other's id
+        facts.append((one.last_name.casefold(), other.last_name.casefold()))
+    return any(mine and theirs and mine != theirs for mine, theirs in facts)
 
 
-def _keys(person: Person) -> list[tuple[str, str]]:
-    """What two lists can share only if they mean the same person."""
-    email = person.email.casefold() if "@" in person.email else ""
-    keys = ("id", person.id.casefold().lstrip("0")), ("email", email), ("lms", person.lms_user_id)
-    return [key for key in keys if key[1]]
+def _keys(person: Person) -> set[tuple[str, str]]:
+    """What two lists share only if they mean the same person, or very likely do."""
+    ids = [each.casefold() for each in (person.id, *person.aliases)]
+    keys = {("email" if "@" in each else "id", each.lstrip("0")) for each in ids}
+    keys |= {("email", person.email.casefold().lstrip("0"))} if "@" in person.email else set()
+    keys |= {("lms", person.lms_user_id), ("participant", person.participant)}
+    return {key for key in keys if key[1]}

@@ -20,19 +20,43 @@ from autograder.collecting.enrolment import (
     platform_key,
 )
 from autograder.collecting.owners import Sender
-from autograder.collecting.storage import Filed, stage, stamp, store, with_timestamps
-from autograder.grading.intake import files_digest, read_timestamp
+from autograder.collecting.storage import (
+    Filed,
+    Place,
+    file_attempts,
+    place_of,
+    store,
+    with_timestamps,
+)
+from autograder.grading.intake import files_digest
+from autograder.grading.master import Master
 
 
 def set_aside(
-    folder: ClassFolder, register: Register, chapter: str, sender: Sender, entries: Sequence[Entry]
+    folder: ClassFolder,
+    register: Register,
+    master: Master,
+    sender: Sender,
+    entries: Sequence[Entry],
 ) -> None:
-    unmatched, key = register.chapter(chapter).unmatched, sender_key(sender)
+    unmatched, key = register.chapter(master.chapter).unmatched, sender_key(sender)
     number = next((n for n, each in unmatched.items() if each.key == key), len(unmatched) + 1)
-    latest = max((name.time for _, name in sender.files if name.time), default=None)
-    files = [(entry, name) for entry, name in sender.files if name.time == latest]
-    stage(_unmatched_path(folder, chapter, number), with_timestamps(files, entries), latest)
+    kept = _unmatched_path(folder, master.chapter, number)
+    place = Place(kept, kept.parent / "replaced" / kept.name)
+    file_attempts(folder, master, place, with_timestamps(sender.files, entries), None)
     unmatched[number] = Unmatched(key=key, label=sender.label, why=sender.why)
+
+
+def release(
+    folder: ClassFolder, register: Register, master: Master, sender: Sender, place: Place
+) -> list[Filed]:
+    """File what has waited from a sender whom a rule now knows, as after a later roster."""
+    waiting = register.chapter(master.chapter).waiting()
+    key = sender_key(sender) if waiting else ""
+    numbers = [number for number, each in waiting.items() if each.key == key]
+    for number in numbers:
+        waiting[number].waiting = False
+    return [store(master, place, _unmatched_path(folder, master.chapter, n)) for n in numbers]
 
 
 def assign(
@@ -70,14 +94,12 @@ def assign(
             lasting = len(ids) == 1 and origin.platform not in ("plain", "moodle")
             (register if lasting else notes).owners[item.key] = ids
             learn(gradebook, register, chapter, origin, people)
-            times = [notes.times[student] for student in ids if student in notes.times]
             for student in ids:
                 if always:
                     register.aliases.setdefault(student, []).append(nickname)
-                filed[student] = store(folder, master, student, kept)
-                submitted = folder.path("submitted", chapter, student)
-                if times and filed[student].outcome != "unchanged" and not read_timestamp(kept):
-                    stamp(submitted, min(times))
+                place = place_of(folder, chapter, student, notes.times.get(student))
+                folder.discard_feedback(chapter, [student])
+                filed[student] = store(master, place, kept)
             item.waiting = False
     return filed
 
@@ -96,18 +118,12 @@ def _withdraw(
         return
     shutil.rmtree(submitted)
     folder.discard_feedback(chapter, [student])
-    shelf = folder.root / "replaced" / student / chapter
+    shelf = place_of(folder, chapter, student, None).shelf
     if earlier := sorted(shelf.glob("*"), key=lambda path: (len(path.name), path.name)):
         shutil.move(earlier[-1], submitted)
     else:
         with contextlib.suppress(MissingEntry):
             gradebook.remove_submission(chapter, student)
-
-
-def dismiss(folder: ClassFolder, register: Register, chapter: str, number: int) -> None:
-    """For work that a rule has filed after all."""
-    register.chapter(chapter).unmatched[number].waiting = False
-    shutil.rmtree(_unmatched_path(folder, chapter, number), ignore_errors=True)
 
 
 def sender_key(sender: Sender) -> str:

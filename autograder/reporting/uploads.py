@@ -95,7 +95,9 @@ def write_feedback_zip(
         page = folder.feedback_page(chapter, standing.student).read_text(encoding="utf-8")
         if platform == "canvas":
             file = _for_canvas(standing, chapter, page)
-            why = "these files are not known to Canvas; collect its zip again"
+            why = (
+                "no upload of theirs to Canvas is known; collect its zip, or send the page yourself"
+            )
             if file and len(verdicts[standing.origin.upload]) > 1:
                 file, why = (
                     None,

@@ -164,16 +164,21 @@ def grade(
     ] = False,
 ) -> None:
     """Grade what is new or changed, and say who needs a look."""
+    from autograder.collecting.enrolment import find_student
     from autograder.grading.autograde import grade_chapter
 
     opened, chapter = _open(folder, chapter)
+    submitters = opened.submitters(chapter)
     opened.options.sandbox &= not no_sandbox
     if not opened.options.sandbox:
         typer.echo("warning: there is no sandbox, so student code has all your rights", err=True)
     tally = grade_chapter(
         opened,
         chapter,
-        students=student or None,
+        students=[
+            name if name in submitters else find_student(opened, name) for name in student or ()
+        ]
+        or None,
         force=force,
         jobs=jobs,
         scheduler=scheduler,

@@ -58,6 +58,9 @@ def show_collection(folder: "ClassFolder", chapter: str, result: "Collection") -
         "Handed in again; the earlier files are in replaced/": [
             student for student, each in filed if each.outcome == "replaced"
         ],
+        "The same files, but a later time or a change of LATE": [
+            student for student, each in filed if each.outcome == "updated"
+        ],
         "Given an extension by the roster": [name[student] for student in result.extended],
         "In the class from before, but not on this roster": [name[s] for s in result.unlisted],
         "Nothing handed in": [name[student] for student in result.missing],

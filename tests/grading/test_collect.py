@@ -59,6 +59,7 @@ def test_a_name_gives_the_student(folder, collect, name, student, file):
     [
         ("ada_late_4021_88123_14_detr.ipynb", ("canvas", "ada", "4021", True)),
         ("शर्माप्रिया_4021_88123_14_detr.ipynb", ("canvas", "शर्माप्रिया", "4021", False)),
+        ("ada_lovelace_1001_2_nms.ipynb", ("plain", "", "", False)),
         ("ada_4021_14_detr.ipynb", ("plain", "", "", False)),
         ("Ada_Lovelace_4021_2_final.ipynb", ("plain", "", "", False)),
         ("ada_1_2_Bo_7_assignsubmission_file_a.ipynb", ("canvas", "ada", "1", False)),
@@ -170,7 +171,7 @@ def test_collecting_the_first_zip_again_does_not_undo_a_resubmission(folder, col
     first, second = {"ada/first.ipynb": unsorted_nms()}, {"ada/second.ipynb": Work()}
     said = [collect(files) for files in (first, second, first)][-1]
     assert tree(folder) == {"ada": ["second.ipynb"]}
-    shutil.rmtree(said.partition("to go back to them, delete ")[2].strip())
+    shutil.rmtree(said.partition("the same, move ")[2].partition(" out of the class")[0])
     collect(first)
     assert tree(folder) == {"ada": ["first.ipynb"]}
 
@@ -222,8 +223,11 @@ def test_collecting_again_without_the_roster_keeps_the_time_of_the_same_work(fol
     assert stamp.read_text() == first
     collect([name], roster=MOODLE_WORKSHEET.replace("3:04", "4:04"))
     assert stamp.read_text() > first
-    collect({name: b"other work"})
-    assert not stamp.exists()
+    later = stamp.read_text()
+    collect([name], roster=MOODLE_WORKSHEET)
+    collect({"Ada Lovelace.ipynb": b"other work, by email"})
+    assert stamp.read_text() == later
+    assert "came with no time" in stamp.with_name("collected.txt").read_text()
 
 
 def test_a_student_cannot_upload_a_timestamp(folder, collect):
@@ -403,3 +407,69 @@ def test_assigning_again_undoes_a_slip(folder, collect):
     found = [(s.status, s.score == FULL, s.lms_user_id) for s in results(folder).values()]
     assert found == [("graded", False, ""), ("missing", False, ""), ("graded", True, "4024")]
     assert "2 unchanged" in collect(files)
+
+
+def test_work_that_waits_is_kept_as_carefully_as_a_students(folder, collect):
+    name = "1-5 - Addie Lovelace - Mar 14, 2027 {}"
+    files = {name.format("900 PM/a.ipynb"): b"{}", name.format("905 PM/report.pdf"): b""}
+    collect(files | {"newnina_9_200_new.ipynb": b"new"}, roster="id,name\nada,Ada L", status=1)
+    collect(["newnina_9_100_old.ipynb"], status=1)
+    assign(folder, "1=ada")
+    assert "Not matched" not in collect(["newnina_9_100_old.ipynb"], roster="id,name\nn,Nina New")
+    assert tree(folder) == {"ada": ["a.ipynb"], "n": ["new.ipynb"]}
+
+
+REGISTRAR = "Student ID,Last Name,First Name,Email,Username\n1001,Lovelace,Ada M,ada@x.edu,alove"
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("Ada Lovelace_71_assignsubmission_file/a.ipynb", None, REGISTRAR),
+        ("lovelaceada_4021_1_a.ipynb", None, REGISTRAR),
+        ("Ada_Lovelace_hw2.ipynb", None, REGISTRAR),
+        ("HW2_alove_attempt_2027-03-14-20-10-05_a.ipynb", None, REGISTRAR),
+        ("HW2_alove_attempt_2027-03-14-20-10-05_a.ipynb", "username\nalove", REGISTRAR),
+        ("lovelaceada_4021_1_a.ipynb", REGISTRAR, 'Student,ID,SIS Login ID\n"L, A",4021,ada@x.edu'),
+    ],
+)
+def test_a_later_roster_makes_no_second_student(folder, collect, name, first, second):
+    collect([name], roster=first)
+    assert "1 unchanged" in collect([name], roster=second.replace("L, A", "Lovelace, Ada"))
+    (student,) = results(folder).values()
+    assert (student.email, list(tree(folder))) == ("ada@x.edu", [student.student])
+
+
+def test_repeating_a_collection_undoes_no_decision_and_moves_no_time(folder, collect):
+    name = "HW2_ada_attempt_2027-03-{}-12-00-00_a.ipynb"
+    files = {name.format(10): b"A", name.format(11): b"B", name.format(17): b"A"}
+    roster = 'id,status\nada,"Extension granted until: 19 March 2027, 11:59 PM"'
+    collect(files, "--due", "2027-03-14 23:59", roster=roster)
+    detcourse("class", "extend", CHAPTER, "ada", "--until", "none", "--class", folder.root)
+    assert "0 collected, 1 unchanged" in collect(files, roster=roster)
+    collect({name.format(10): b"A"})
+    assert time_of(folder, "ada") == parse_time("2027-03-17 12:00")
+    assert not results(folder)["ada"].extended
+
+
+def test_a_worksheet_may_come_before_its_zip(folder, collect, tmp_path):
+    (tmp_path / "sheet.csv").write_text(MOODLE_WORKSHEET)
+    detcourse("class", "collect", 2, "--roster", tmp_path / "sheet.csv", "--class", folder.root)
+    collect(["Ada Lovelace_71_assignsubmission_file/a.ipynb"])
+    assert time_of(folder, "ada") == parse_time("2027-03-15 15:04")
+
+
+def test_a_file_by_email_keeps_what_canvas_said(folder, collect):
+    collect(["lovelaceada_LATE_4021_7_a.ipynb"], roster=REGISTRAR)
+    collect(["Ada Lovelace.ipynb"])
+    origin = results(folder)["1001"].origin
+    assert (tree(folder), origin.late, origin.upload) == ({"1001": ["Ada Lovelace.ipynb"]}, True, 7)
+
+
+def test_another_chapters_download_is_refused_and_never_blocks_the_right_one(folder, collect):
+    with pytest.raises(ValueError, match="these notebooks are '01_iou', not 02_nms"):
+        collect({"ada_1_8_a.ipynb": Work("01_iou"), "bo_2_9_a.ipynb": Work("01_iou")})
+    assert results(folder) == {}
+    collect({"ada_1_8_a.ipynb": Work("01_iou")})
+    collect({"ada_1_3_right.ipynb": Work()})
+    assert tree(folder) == {"ada_1": ["right.ipynb"]}

@@ -29,6 +29,7 @@ def read(tmp_path, content, *encoding, **named):
         "Instructor,Dr Who,\nEmail,who@example.org,\n" + CLEAN,
         CLEAN + "Total,1,\n",
         CLEAN + "-----\n",
+        CLEAN + "Total students: 1\n1 students\n",
         CLEAN + ",合计,1\n",
         '学号,姓名\n007,"Smith, Jr., Zoë"\n',
         'OrgDefinedId,Last Name,First Name,End-of-Line Indicator\n#007,"Smith, Jr.",Zoë,#\n',
