@@ -81,7 +81,7 @@ def _close(a: Array, b: Array) -> bool:
 
 def _facts(wanted: Array, got: Array) -> Iterator[str]:
     """What is true of one pair, with the most telling first."""
-    if wanted.dtype == got.dtype == bool and _close(~wanted, got):
+    if wanted.dtype == got.dtype == bool and wanted.size > 1 and _close(~wanted, got):
         yield "has True for False and False for True. Is a comparison the wrong way round?"
     wanted, got = wanted.astype(float), got.astype(float)
     if np.isnan(got).any() and not np.isnan(wanted).any():

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from autograder.checks.draws import Draw
 
 Function = Callable[..., Any]
@@ -47,6 +49,18 @@ def flawed(function: Function, flaws: Mapping[str, tuple[str, str]]) -> tuple[Mi
     return tuple(Mistake(*words, partial(function, flaw)) for flaw, words in flaws.items())
 
 
+@dataclass(frozen=True)
+class Failure:
+    """A wrong answer of the right shape, for an exercise to explain in its own terms."""
+
+    case: Case
+    expected: list[np.ndarray]  # one array for each result
+    got: list[np.ndarray]
+    part: int  # the first result that differs
+    place: tuple[int, ...]  # and its first entry that does
+    failing: frozenset[str]  # the names of all the cases that fail
+
+
 class Wrong(Exception):
     """Raised by a judge. The text says what is wrong with the answer to one case."""
 
@@ -66,6 +80,7 @@ class Exercise:
         reference: a right answer, whose results the student's must match.
         judge: replaces that comparison where several results are right. It raises `Wrong`.
         mistakes: the wrong answers that get named.
+        explain: where none is named, says what is exactly true of a visible failure, or nothing.
         helpers: earlier exercises that an answer may call. The check supplies these references in
             place of the student's versions, so that one mistake costs marks once.
         shortcuts: names of library functions, besides `id`, that would do the work for the student.
@@ -79,6 +94,7 @@ class Exercise:
     reference: Function | None = None
     judge: Callable[[Case, Data], None] | None = None
     mistakes: tuple[Mistake, ...]
+    explain: Callable[[Failure], str] | None = None
     helpers: Mapping[str, Function] = field(default_factory=dict)
     shortcuts: tuple[str, ...] = ()
     adapter: Function | None = None

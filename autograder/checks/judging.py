@@ -14,9 +14,9 @@ import numpy as np
 import torch
 
 from autograder.checks.calling import SECONDS_PER_CASE, Outcome, call_all, known_outcome
-from autograder.checks.comparing import compare, show
+from autograder.checks.comparing import TOLERANCE, as_array, as_parts, compare, show
 from autograder.checks.differences import describe_difference
-from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong
+from autograder.checks.exercise import Case, Data, Exercise, Failure, Function, Mistake, Wrong
 from autograder.checks.gradients import WithGradients
 from autograder.checks.settings import default_settings
 from autograder.exercises import find_exercise
@@ -109,6 +109,7 @@ def judge(
         textwrap.indent("\n".join([*given, found]), INDENT),
         meaning,
         mistake.advice if mistake else _difference(exercise, case, answers, faults),
+        "" if mistake else _explanation(exercise, case, answers[case], failing),
         f"Also failing: {'; '.join(alike)}." if alike else "",
         f"Failing in another way: {'; '.join(apart)}." if apart else "",
     ]
@@ -244,6 +245,28 @@ def _difference(
     adapter = exercise.adapter
     gradients = len(adapter.positions) if isinstance(adapter, WithGradients) else 0
     return describe_difference(pairs, gradients)
+
+
+def _explanation(exercise: Exercise, case: Case, outcome: Outcome, failing: list[str]) -> str:
+    """The exercise's own account of the first wrong entry, if the shapes are right."""
+    if exercise.explain is None or outcome.kind != "returned" or outcome.changed_input:
+        return ""
+    right = expected_result(exercise, case)
+    expected = list(map(np.asarray, right if isinstance(right, tuple) else [right]))
+    try:
+        parts = as_parts(outcome.value, len(right)) if isinstance(right, tuple) else [outcome.value]
+        got = list(map(as_array, parts))
+    except Wrong:
+        return ""
+    if [each.shape for each in expected] != [each.shape for each in got]:
+        return ""
+    for part, (wanted, array) in enumerate(zip(expected, got, strict=True)):
+        floats = wanted.dtype.kind == "f"
+        agree = np.isclose(array, wanted, TOLERANCE, TOLERANCE) if floats else array == wanted
+        if not agree.all():
+            place = tuple(np.argwhere(~agree)[0].tolist())
+            return exercise.explain(Failure(case, expected, got, part, place, frozenset(failing)))
+    return ""
 
 
 def _size(value: object) -> float:

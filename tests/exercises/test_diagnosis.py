@@ -70,6 +70,21 @@ def test_a_fact_is_told_of_the_cases_in_which_it_holds(exercise_id, spoil, fact)
     assert "In every failing case" not in assess(exercise, answer, seed=1).message
 
 
+def test_an_exercise_explains_the_first_wrong_entry_of_a_visible_result():
+    exercise = dataclasses.replace(
+        find_exercise("cxcywh_to_xyxy"),
+        mistakes=(),
+        explain=lambda failure: f"Look at column {failure.place[-1]}.",
+    )
+
+    def answer(boxes):
+        return exercise.reference(boxes) + torch.tensor([0, 0, 1, 1])
+
+    assert "Look at column 2." in assess(exercise, answer).message
+    assert "Look at" not in assess(exercise, answer, seed=1).message
+    assert "Look at" not in assess(exercise, lambda boxes: answer(boxes)[None]).message
+
+
 def test_the_changed_argument_is_named():
     def answer(a, b):
         result = ops.box_iou(a, b)
