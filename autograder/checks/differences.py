@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from autograder.checks.comparing import TOLERANCE, as_array, as_parts, compare
-from autograder.checks.exercise import Data, Wrong
+from autograder.checks.comparing import TOLERANCE, as_array, as_parts, compare, show
+from autograder.checks.exercise import Data, Failure, Wrong
 
 Array = np.ndarray
 
@@ -63,6 +63,20 @@ def describe_difference(pairs: Sequence[tuple[Data, Data]], gradients: int = 0) 
     if fact:
         return f"In every failing case, {subject} {fact}"
     return f"In this case, {subject} {facts[0][0]}" if facts[0] else ""
+
+
+def explain_boxes(failure: Failure) -> str:
+    """For a result of xyxy boxes: whether the first wrong one's centre or its size is at fault."""
+    row = failure.place[:-1]
+    wanted, got = (results[failure.part][row] * 1.0 for results in (failure.expected, failure.got))
+    measures = {"centre": lambda b: (b[:2] + b[2:]) / 2, "size": lambda b: b[2:] - b[:2]}
+    facts = [
+        f"its {name} is right"
+        if _close(of(wanted), of(got))
+        else f"its {name} is {show(of(got))} where {show(of(wanted))} is expected"
+        for name, of in measures.items()
+    ]
+    return f"Of your first wrong box, {', and '.join(facts)}. Which step makes that difference?"
 
 
 def _wrong_parts(expected: tuple[Data, ...], got: list[Data]) -> list[int]:

@@ -252,8 +252,8 @@ def _explanation(exercise: Exercise, case: Case, outcome: Outcome, failing: list
     if exercise.explain is None or outcome.kind != "returned" or outcome.changed_input:
         return ""
     right = expected_result(exercise, case)
-    expected = list(map(np.asarray, right if isinstance(right, tuple) else [right]))
     try:
+        expected = list(map(as_array, right if isinstance(right, tuple) else [right]))
         parts = as_parts(outcome.value, len(right)) if isinstance(right, tuple) else [outcome.value]
         got = list(map(as_array, parts))
     except Wrong:

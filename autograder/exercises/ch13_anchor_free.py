@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from autograder.checks.comparing import as_array, compare, show
+from autograder.checks.differences import explain_boxes
 from autograder.checks.draws import Draw
-from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.exercise import Case, Data, Exercise, Failure, Mistake, Wrong, flawed
 from autograder.checks.gradients import WithGradients, cut_off
 from autograder.checks.slips import needs_no_batch, slips, works_in_place
 from autograder.checks.symptoms import (
@@ -26,6 +27,7 @@ from autograder.checks.symptoms import (
 from course_lib.detectors import centernet, fcos
 
 _NEGATIVE, _BATCH = "a box beyond the top-left corner", "a batch of two images"
+_NOT_ROWS = ("three points against two boxes", _BATCH, "a grid of points against one box")
 
 
 def _distance_cases(draw: Draw) -> Iterator[Case]:
@@ -35,24 +37,25 @@ def _distance_cases(draw: Draw) -> Iterator[Case]:
     yield Case("a point outside its box", points=point[:, :2], boxes=box)
     points = draw.boxes(3)[:, :2] + 0.5
     yield Case("three points, each with its box", points=points, boxes=draw.boxes(3))
-    yield Case("three points against two boxes", points=points, boxes=draw.boxes(2)[:, None])
+    yield Case(_NOT_ROWS[0], points=points, boxes=draw.boxes(2)[:, None])
     yield Case(_BATCH, points=points, boxes=draw.boxes(4).view(2, 2, 1, 4))
     yield Case("no boxes", points=points, boxes=torch.zeros(0, 1, 4))
     grid = draw.boxes(6)[:, :2].reshape(2, 3, 2)
-    yield Case("a grid of points against one box", points=grid, boxes=draw.boxes(1))
+    yield Case(_NOT_ROWS[2], points=grid, boxes=draw.boxes(1))
     point, box = (draw.place((9, 20, 0, 0), (0, 0, 400, 130)) - 50).split(1)
     yield Case(_NEGATIVE, points=point[:, :2], boxes=box)
 
 
 def _flawed_distances(flaw: str, points: Tensor, boxes: Tensor) -> Tensor:
     if flaw == "columns":
-        if boxes.ndim > 2:
+        if max(points.ndim, boxes.ndim) > 2:
             raise ValueError("the four numbers are not along axis 1")
         x, y = points[:, 0], points[:, 1]
         return torch.stack([x - boxes[:, 0], y - boxes[:, 1], boxes[:, 2] - x, boxes[:, 3] - y], -1)
     points = {"y, x": points.flip(-1), "half": points + 0.5, "all pairs": points[..., None, :]}.get(
         flaw, points
     )
+    points = points.floor() if flaw == "whole" else points
     distances = fcos.box_distances(points, boxes)
     return {
         "order": distances[..., [0, 2, 1, 3]],
@@ -66,6 +69,7 @@ def _flawed_distances(flaw: str, points: Tensor, boxes: Tensor) -> Tensor:
         "axis 0": distances.movedim(-1, 0),
         "axis 1": distances.movedim(-1, 1),
         "cat": torch.cat(distances.unbind(-1), dim=-1),
+        "plus 1": distances + torch.tensor([0, 0, 1, 1]),
     }.get(flaw, distances)
 
 
@@ -131,7 +135,20 @@ _DISTANCE_FLAWS = {
         "This works for plain rows only. What does `[:, 0]` pick when there are axes in front, "
         "and what would `[..., 0]` pick?",
     ),
+    "whole": (
+        "rounds the points down",
+        "Your points have lost their fractions. Does an integer tensor take them?",
+    ),
+    "plus 1": (
+        "adds a pixel to the far sides",
+        "Your right and bottom distances are 1 too long. What should a point on x2 get?",
+    ),
 }
+
+
+def _is_near(expected: Results, got: Results) -> bool:
+    return other_values(expected, got) and abs(expected[0] - got[0]).max() < 0.006
+
 
 _WHOLE = Symptom(
     None,
@@ -157,6 +174,13 @@ BOX_DISTANCES = with_symptoms(
         "clamp?",
     ),
     _WHOLE,
+    Symptom(
+        _NOT_ROWS,
+        "works for plain rows only",
+        "Plain rows are right, and only more axes in front go wrong. Does a step pick axis 1, as "
+        "`[:, 0]` and `dim=1` do, where `[..., 0]` and `dim=-1` would pick the last?",
+        anything,
+    ),
 )
 
 
@@ -178,6 +202,7 @@ def _candidate_cases(draw: Draw) -> Iterator[Case]:
     yield case("an object too small for the level", (3, 1, 3, 2))
     yield case("points outside", (-1, 2, 6, 3), (2, -1, 3, 6), (6, 2, -1, 3), (2, 6, 3, -1))
     yield case("one near side", (7, 1, 6, 7), (5, 9, 5, 6))
+    yield case("two far sides at right angles", (7, 7, 1, 1), (1, 1, 7, 6))
     yield case("a point on the edge", (0, 2, 6, 3))
     yield case("reaches on both limits", (4, 1, 2, 3), (1, 2, 3, 8))
     yield case("points outside on two sides", (-1, -2, 6, 3), (2, 6, -1, -3))
@@ -214,6 +239,8 @@ def _flawed_candidates(flaw: str, distances: Tensor, ranges: Tensor) -> Tensor:
         "nearest": nearest,
         "sum": distances.sum(dim=-1),
         "mean": distances.mean(dim=-1),
+        "near sides": distances[..., :2].amax(dim=-1),
+        "length": distances.norm(dim=-1),
     }.get(flaw, distances.amax(dim=-1))
     floor = reach > least if flaw in ("strict", "open floor") else reach >= least
     ceiling = reach < greatest if flaw in ("strict", "open ceiling") else reach <= greatest
@@ -301,11 +328,32 @@ _CANDIDATE_FLAWS = {
         "averages the distances",
         "You compare the mean of the four with the range. How is a point's reach defined?",
     ),
+    "near sides": (
+        "takes the reach from two sides",
+        "Only the left and the top count for your reach. Of how many distances is it the largest?",
+    ),
+    "length": (
+        "takes the distances' length for the reach",
+        "You compare the norm of the four with the range. How is a point's reach defined?",
+    ),
 }
+
+
+def _explain_candidate(failure: Failure) -> str:
+    place, sides = failure.place, failure.case["distances"][failure.place]
+    limits, reach = failure.case["ranges"][place[-1]], sides.max()
+    return (
+        f"You {'accept' if failure.got[0][place] else 'refuse'} the point with the distances "
+        f"{show(sides)}. It is {'inside' if sides.min() > 0 else 'not inside'} its box, and its "
+        f"reach of {show(reach)} is {'in' if limits[0] <= reach <= limits[1] else 'outside'} "
+        f"{show(limits)}. Which of those two tests comes out otherwise for you?"
+    )
+
 
 CANDIDATE_POINTS = with_symptoms(
     Exercise(
         id="candidate_points",
+        explain=_explain_candidate,
         cases=_candidate_cases,
         reference=fcos.candidate_points,
         mistakes=(
@@ -324,6 +372,7 @@ CANDIDATE_POINTS = with_symptoms(
 
 
 _VAST, _TINY, _EQUAL = "vast areas", "areas below 1", "equal areas"
+_UNUSED = "an unused slot with no area"
 
 
 def _smallest_cases(draw: Draw) -> Iterator[Case]:
@@ -339,7 +388,7 @@ def _smallest_cases(draw: Draw) -> Iterator[Case]:
     rows = [[1, 1, 0, 0], [0, 1, 1, 0], [1, 1, 1, 0]]
     yield case("three boxes and a point in none", rows, [medium, small, large])
     yield case(_EQUAL, [[1, 0, 0], [1, 1, 0]], [medium, medium])
-    yield case("an unused slot with no area", [[1, 0, 1], [0, 0, 0]], [large, 0])
+    yield case(_UNUSED, [[1, 0, 1], [0, 0, 0]], [large, 0])
     for name, unit in ((_VAST, 1e9), (_TINY, 1e-3)):
         yield case(
             name, [[0, 1, 1], [1, 1, 0], [0, 1, 1]], [unit * large, unit * medium, unit * small]
@@ -356,6 +405,9 @@ def _flawed_smallest(flaw: str, candidates: Tensor, areas: Tensor) -> Tensor:
     smallest, index = table.min(dim=-1 if flaw == "axis" else -2)
     found = {"axis": smallest < math.inf}.get(flaw, candidates.any(dim=-2))
     found = found & (index > 0) if flaw == "box 0" else found
+    found = {"all": candidates.all(dim=-2), "only": candidates.sum(dim=-2) == 1}.get(flaw, found)
+    if flaw == "rank":
+        index = areas.argsort(stable=True).argsort().gather(-1, index)
     background = {"no background": 0, "ignored": -2, "count": areas.shape[-1]}.get(flaw, -1)
     return torch.where(found, smallest if flaw == "areas" else index, background)
 
@@ -418,11 +470,38 @@ _SMALLEST_FLAWS = {
         "You take the first box that holds the point, so the areas are unused, or lost as in 0 * "
         "inf. Should the order of labels matter?",
     ),
+    "all": (
+        "wants a point in every box",
+        "Only a point that is a candidate for all the boxes gets one. Is one box enough?",
+    ),
+    "only": (
+        "gives up on a point in several boxes",
+        "A point with two boxes gets -1. Which of them should it get?",
+    ),
+    "rank": (
+        "returns the box's rank by area",
+        "That is the box's place among the sorted areas. How do you undo the sort?",
+    ),
 }
+
+
+def _explain_smallest(failure: Failure) -> str:
+    *image, point = failure.place
+    boxes = failure.case["candidates"][(*image, ..., point)].nonzero()[:, 0]
+    got = show(failure.got[0][failure.place].item())
+    if not len(boxes):
+        return f"Point {point} is a candidate for no box, and you give it {got}. What marks that?"
+    return (
+        f"Point {point} is a candidate for the boxes {show(boxes)}, with the areas "
+        f"{show(failure.case['areas'][(*image, boxes)])}, and you give it {got}. Which step loses "
+        "the smallest of those?"
+    )
+
 
 MATCH_SMALLEST = with_symptoms(
     Exercise(
         id="match_smallest",
+        explain=_explain_smallest,
         cases=_smallest_cases,
         reference=fcos.match_smallest,
         mistakes=(
@@ -432,15 +511,17 @@ MATCH_SMALLEST = with_symptoms(
         ),
     ),
     Symptom(
-        (_VAST,),
-        "lets a large number stand for infinity",
-        "Only vast areas go wrong, because they pass a number that you took to be above them all. "
-        "Which value is above every area?",
+        (_VAST, _TINY),
+        "mishandles vast or tiny areas",
+        "Only vast or tiny areas go wrong. A large constant can be passed by a vast area and "
+        "swallows a tiny one in a sum, and integers lose fractions. Can you leave the areas as "
+        "they are, and mask with the value that is above them all?",
     ),
     Symptom(
-        (_TINY,),
-        "takes the areas for whole numbers",
-        "Only areas below 1 go wrong. Does an integer tensor, or a clamp, make them all alike?",
+        (_UNUSED,),
+        "mishandles an area of 0",
+        "Only a slot with no area goes wrong. Do you divide by an area, or choose it although no "
+        "point is a candidate for it?",
     ),
     Symptom(
         (_EQUAL,),
@@ -457,7 +538,7 @@ MATCH_SMALLEST = with_symptoms(
 )
 
 
-_SMALL = ("a box smaller than a pixel", "a point near a corner")
+_SMALL = ("a box smaller than a pixel", "a point near a corner", "a point almost on a corner")
 
 
 def _centerness_cases(draw: Draw) -> Iterator[Case]:
@@ -471,6 +552,7 @@ def _centerness_cases(draw: Draw) -> Iterator[Case]:
         _SMALL[0], distances=draw.uniform(1, 4, high=0.05) + torch.tensor([0.3, 0.2, 0.1, 0.4])
     )
     yield Case(_SMALL[1], distances=torch.tensor([[0.5, 40, draw.integer(35, 45), 0.5]]))
+    yield Case(_SMALL[2], distances=torch.tensor([[0.01, 40, draw.integer(35, 45), 0.01]]))
     yield Case("no points", distances=torch.zeros(0, 4))
 
 
@@ -485,6 +567,7 @@ def _flawed_centerness(flaw: str, distances: Tensor) -> Tensor:
         "inverse": most / least,
         "side": least / (near + far),
         "plus 1": least / (most + 1),
+        "half side": 2 * least / (near + far),
     }
     across, down = ratios.get(flaw, least / most).unbind(dim=-1)
     value = (across * down).sqrt()
@@ -500,6 +583,8 @@ def _flawed_centerness(flaw: str, distances: Tensor) -> Tensor:
         "worse": torch.minimum(across, down),
         "across": across.sqrt(),
         "complement": 1 - value,
+        "quotient": (across / down).sqrt(),
+        "squeezed": value.squeeze(),
     }.get(flaw, value)
 
 
@@ -575,11 +660,35 @@ _CENTERNESS_FLAWS = {
         "returns 1 minus the centre-ness",
         "The centre scores 0 for you. What should it score?",
     ),
+    "half side": (
+        "divides by half the side",
+        "Your values fall in a straight line towards a side. What is the nearer distance compared "
+        "with?",
+    ),
+    "quotient": (
+        "divides one ratio by the other",
+        "Your values rise towards the top and the bottom. How are the two ratios combined?",
+    ),
+    "squeezed": (
+        "squeezes a single point away",
+        "One point gives you a number with no axis. Which axes does a bare `squeeze` remove?",
+    ),
 }
+
+
+def _explain_centerness(failure: Failure) -> str:
+    left, top, right, bottom = failure.case["distances"][failure.place].tolist()
+    return (
+        f"The two ratios here are {show(min(left, right))} / {show(max(left, right))} across and "
+        f"{show(min(top, bottom))} / {show(max(top, bottom))} down, and the result is the root of "
+        "their product. Which of those three numbers differs when you print yours?"
+    )
+
 
 CENTERNESS = with_symptoms(
     Exercise(
         id="centerness",
+        explain=_explain_centerness,
         cases=_centerness_cases,
         reference=fcos.centerness,
         mistakes=(
@@ -599,7 +708,7 @@ CENTERNESS = with_symptoms(
         "is slightly off everywhere",
         "Your values are near the right ones, as with a large epsilon, or with rounding. Does the "
         "formula need either?",
-        lambda right, got: other_values(right, got) and abs(right[0] - got[0]).max() < 0.006,
+        _is_near,
     ),
 )
 
@@ -631,13 +740,17 @@ def _flawed_bump(flaw: str, cell: list[float], sigma: float, rows: int, columns:
     x, y = cell[::-1] if flaw == "y, x" else cell
     shift = {"half": 0.5, "centres": -0.5}.get(flaw, 0)
     dx, dy = torch.arange(columns) - x - shift, torch.arange(rows)[:, None] - y - shift
-    squares = (dx.abs() + dy.abs()) ** 2 if flaw == "blocks" else dx**2 + dy**2
+    squares = {"blocks": (dx.abs() + dy.abs()) ** 2, "one sign": dx**2 - dy**2}.get(
+        flaw, dx**2 + dy**2
+    )
     below = {
         "no 2": sigma**2,
         "no square": 2 * sigma,
         "all squared": 4 * sigma**2,
         "brackets": 2 / sigma**2,
         "no sigma": 2,
+        "doubled": 4 * sigma,
+        "radius": 2 * (sigma / 3) ** 2,
         "sign": -2 * sigma**2,
     }.get(flaw, 2 * sigma**2)
     area = {"density": math.pi * below, "line density": (2 * math.pi) ** 0.5 * sigma}.get(flaw, 1)
@@ -658,7 +771,9 @@ def _flawed_heatmaps(
             unused = {"padding": False, "clamped": False, "-1": label == -1, "class 0": label <= 0}
             if unused.get(flaw, label < 0):
                 continue
-            sigma = float(sigmas[b, 0 if flaw == "one sigma" else m])
+            sigma = float(
+                sigmas[0 if flaw == "first sigmas" else b, 0 if flaw == "one sigma" else m]
+            )
             bump = _flawed_bump(flaw, cells[b, m].tolist(), sigma, rows, columns)
             image: Data = {"one image": 0, "all images": slice(None)}.get(flaw, b)
             channel: Data = {
@@ -672,6 +787,8 @@ def _flawed_heatmaps(
                 "sum": old + bump,
                 "capped": (old + bump).clamp(max=1),
                 "last": bump,
+                "union": old + bump - old * bump,
+                "integers": torch.maximum(old, bump).floor(),
             }
             maps[image, channel] = merged.get(flaw, torch.maximum(old, bump))
     return maps
@@ -792,6 +909,31 @@ _HEATMAP_FLAWS = {
         "Your maps are blank, as when the lower value stands, or a bump is never written back. "
         "What does each map hold after you merge a bump into it?",
     ),
+    "one sign": (
+        "negates only one of the squares",
+        "Your values grow up and down from the centre. Does the minus sign cover both squares?",
+    ),
+    "doubled": (
+        "doubles sigma for its square",
+        "You divide by 2 * sigma * 2. Which operator is the power?",
+    ),
+    "radius": (
+        "takes sigma for a radius",
+        "Your bumps are a third as wide as they should be. What does `sigmas` hold already?",
+    ),
+    "first sigmas": (
+        "uses the first image's sigmas for all",
+        "Your second image has the first one's widths. Which index picks the image?",
+    ),
+    "union": (
+        "merges bumps like probabilities",
+        "A cell between two objects is higher than either bump. Which value stands where bumps "
+        "overlap?",
+    ),
+    "integers": (
+        "keeps only the centres",
+        "Your maps hold nothing but 0 and 1. Are they made with an integer dtype?",
+    ),
 }
 
 
@@ -801,9 +943,23 @@ def _has_no_tails(expected: Results, got: Results) -> bool:
     return agree(np.where((got[0] == 0) & (expected[0] < 0.15), 0, expected[0]), got[0])
 
 
+def _explain_heatmaps(failure: Failure) -> str:
+    if failure.failing == {_BATCH}:
+        return "A single image is right. Is each of your arguments indexed by the image?"
+    if "one object" not in failure.failing:
+        return "A single bump is right. How do you choose its map, and merge it with the others?"
+    if ((failure.expected[0] == 1) == (failure.got[0] == 1)).all():
+        return (
+            "Your centres are in the right places, but even a single bump falls off wrongly. Is "
+            "its exponent -(dx * dx + dy * dy), all divided by 2 * sigma * sigma?"
+        )
+    return "Even a single bump is not 1 at its centre alone. What are your dx and dy there?"
+
+
 DRAW_HEATMAPS = with_symptoms(
     Exercise(
         id="draw_heatmaps",
+        explain=_explain_heatmaps,
         cases=_heatmap_cases,
         reference=centernet.draw_heatmaps,
         mistakes=flawed(_flawed_heatmaps, _HEATMAP_FLAWS),
@@ -820,6 +976,13 @@ DRAW_HEATMAPS = with_symptoms(
         "limits sigma",
         "Ordinary bumps are right, but a very narrow or a very wide one is not. Does a clamp or "
         "an epsilon change its sigma?",
+    ),
+    Symptom(
+        None,
+        "is slightly off everywhere",
+        "Your values are near the right ones, as with a large epsilon, or with rounding. Does the "
+        "formula need either?",
+        _is_near,
     ),
 )
 
@@ -857,7 +1020,7 @@ def _flawed_loss(flaw: str, logits: Tensor, targets: Tensor) -> Tensor:
     )
     x = logits.sigmoid() if flaw == "twice" else logits
     p, log_p = logits if flaw == "raw" else logits.sigmoid(), F.logsigmoid(x)
-    log_q = {"same log": log_p, "outside": 1 - log_p}.get(flaw, F.logsigmoid(-x))
+    log_q = {"same log": log_p, "outside": 1 - log_p, "negated": -log_p}.get(flaw, F.logsigmoid(-x))
     focus: Data = {
         "no focus": (1, 1),
         "hit focus": ((1 - p) ** 2, 1),
@@ -866,12 +1029,18 @@ def _flawed_loss(flaw: str, logits: Tensor, targets: Tensor) -> Tensor:
         "same focus": ((1 - p) ** 2, (1 - p) ** 2),
         "powers": ((1 - p) ** 2, p**4),
         "both powers": ((1 - p) ** 4, p**4),
+        "brackets": (1 - p**2, p**2),
+        "alpha": (0.25 * (1 - p) ** 2, 0.75 * p**2),
+        "miss sign": ((1 - p) ** 2, -(p**2)),
     }.get(flaw, ((1 - p) ** 2, p**2))
     near, far = focus
     power = {"no pardon": 0, "linear": 1, "square": 2, "powers": 2, "both powers": 2}.get(flaw, 4)
-    pardon = {"target": targets**4, "zeros": targets == 0, "no rest": 0 * targets}.get(
-        flaw, (1 - targets) ** power
-    )
+    pardon = {
+        "target": targets**4,
+        "inner power": 1 - targets**4,
+        "zeros": targets == 0,
+        "no rest": 0 * targets,
+    }.get(flaw, (1 - targets) ** power)
     hit, miss = near * log_p, pardon * far * log_q
     losses = -{"unmasked": hit + miss, "soft": targets * hit + miss}.get(
         flaw, hit.where(centre, miss)
@@ -1016,12 +1185,52 @@ _LOSS_FLAWS = {
         "Your losses are not yet added up. What shape should you return?",
     ),
     "rows": ("divides by the first axis", "You divide by `len(logits)`. What should be counted?"),
+    "negated": (
+        "uses -ln p",
+        "The log of 1 - p is not minus the log of p. Which logit has the sigmoid 1 - p?",
+    ),
+    "brackets": (
+        "squares p before subtracting",
+        "Your centres have the factor 1 - p^2. What is squared?",
+    ),
+    "inner power": (
+        "raises the target before subtracting",
+        "Your pardon is 1 - target^4. What has the power?",
+    ),
+    "alpha": (
+        "weights the terms by an alpha",
+        "You weight by 0.25 and 0.75, as RetinaNet does. Does this formula have an alpha?",
+    ),
+    "miss sign": (
+        "has the wrong sign on the background",
+        "A false alarm lowers your loss. Which sign has ln(1 - p)?",
+    ),
 }
+
+
+def _explain_loss(failure: Failure) -> str:
+    if failure.part:
+        return ""
+    if "one centre" in failure.failing:
+        return (
+            "Even a lone centre goes wrong, whose whole loss is -(1 - p)^2 ln(p), divided by 1. "
+            "Which factor differs in yours, or what else do you add?"
+        )
+    if _NO_CENTRES in failure.failing:
+        return (
+            "A lone centre is right, but a map of background is not. Is each cell's term -(1 - "
+            "target)^4 p^2 ln(1 - p), and are they summed and then divided by 1?"
+        )
+    return (
+        "A lone centre is right, and so is a map of background. Where there are both, does each "
+        "cell get one term, and is the whole sum divided by the number of centres?"
+    )
 
 
 HEATMAP_LOSS = with_symptoms(
     Exercise(
         id="heatmap_loss",
+        explain=_explain_loss,
         cases=_loss_cases,
         reference=centernet.heatmap_loss,
         adapter=WithGradients(0),
@@ -1121,7 +1330,12 @@ def _flawed_peaks(flaw: str, heatmaps: Tensor) -> Tensor:
         "classes": (heatmaps >= highest) & (heatmaps == heatmaps.amax(dim=1, keepdim=True)),
         "global": heatmaps == heatmaps.amax(dim=(2, 3), keepdim=True),
     }.get(flaw, heatmaps == highest)
-    return {"mask": stays.float(), "pooled": highest}.get(flaw, heatmaps * stays)
+    return {
+        "mask": stays.float(),
+        "pooled": highest,
+        "listed": heatmaps[stays],
+        "-inf": heatmaps.where(stays, -math.inf),
+    }.get(flaw, heatmaps * stays)
 
 
 _PEAK_FLAWS = {
@@ -1186,8 +1400,8 @@ _PEAK_FLAWS = {
     ),
     "itself": (
         "keeps nothing",
-        "Every score of yours is 0, as when a cell must beat a window that holds the cell itself. "
-        "Can it be above that maximum?",
+        "Every score of yours is 0, so your test is true of no cell. A window holds the cell "
+        "itself. How does a peak compare with its window's maximum?",
     ),
     "inverse": (
         "keeps all but the peaks",
@@ -1196,6 +1410,14 @@ _PEAK_FLAWS = {
     "pooled": (
         "returns the pooled map",
         "That is the highest score round each cell. What should you compare it with?",
+    ),
+    "listed": (
+        "lists the peaks' scores",
+        "Indexing by a mask loses the cells' places. What shape is asked for?",
+    ),
+    "-inf": (
+        "fills with minus infinity",
+        "The peaks are right. What should every other score become?",
     ),
 }
 
@@ -1211,9 +1433,22 @@ def _drops_the_low(expected: Results, got: Results) -> bool:
     return np.array_equal(got[0] != 0, expected[0] >= lowest) and not _keeps_more(expected, got)
 
 
+def _explain_peak(failure: Failure) -> str:
+    *channel, row, column = failure.place
+    scores = failure.case["heatmaps"][tuple(channel)]
+    window = scores[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2]
+    return (
+        f"In row {row} and column {column} the score is {show(scores[row, column])}, and the "
+        f"highest of the 3 × 3 cells round it is {show(window.max())}. You give "
+        f"{show(failure.got[0][failure.place].item())}. Do you look at that window, and keep "
+        "the score itself exactly where it equals the highest?"
+    )
+
+
 FIND_PEAKS = with_symptoms(
     Exercise(
         id="find_peaks",
+        explain=_explain_peak,
         cases=_peak_cases,
         reference=centernet.find_peaks,
         judge=_judge_peaks,
@@ -1235,7 +1470,7 @@ FIND_PEAKS = with_symptoms(
 )
 
 
-_BEYOND = "offsets beyond the cell"
+_BEYOND, _THIN = "offsets beyond the cell", "a box thinner than a cell"
 
 
 def _decoding_cases(draw: Draw) -> Iterator[Case]:
@@ -1254,6 +1489,9 @@ def _decoding_cases(draw: Draw) -> Iterator[Case]:
     beyond = case(_BEYOND, 1, 2)
     beyond["offsets"].add_(torch.tensor([-1, 1]))
     yield beyond
+    thin = case(_THIN, 1, 4)
+    thin["sizes"][:, 1] = draw.integer(1, 9) / 100
+    yield thin
     yield case("no boxes", 0, 4)
 
 
@@ -1279,6 +1517,8 @@ def _flawed_decoding(
         "h, w": sizes.flip(-1),
         "inside out": -sizes,
         "floor": sizes // 2 * 2,
+        "floor pixels": sizes * stride // 2 * 2 / stride,
+        "rounded": sizes.round(),
     }.get(flaw, sizes)
     centres, sizes = torch.broadcast_tensors(cells + offsets, sizes)
     corners = [centres - sizes / 2, centres + sizes / 2]
@@ -1378,6 +1618,11 @@ _DECODING_FLAWS = {
         "Your corners have an axis of their own. Which function joins along an axis that is there "
         "already?",
     ),
+    "floor pixels": (
+        "rounds the half sizes down to pixels",
+        "Your boxes are a little too small. Does `//` keep a fraction?",
+    ),
+    "rounded": ("rounds the sizes", "Your sizes are whole cells. Does the docstring ask for that?"),
 }
 
 DECODE_CENTRES = with_symptoms(
@@ -1386,6 +1631,7 @@ DECODE_CENTRES = with_symptoms(
         cases=_decoding_cases,
         reference=centernet.decode_centres,
         picture=lambda case, answer: {"the result": answer},
+        explain=explain_boxes,
         mistakes=(
             *flawed(_flawed_decoding, _DECODING_FLAWS),
             *slips(centernet.decode_centres, "clamp", "round"),
@@ -1398,6 +1644,11 @@ DECODE_CENTRES = with_symptoms(
         "clamps the offsets",
         "Only offsets below 0 or above 1 go wrong, and a network may give them. Does the "
         "docstring ask for a clamp?",
+    ),
+    Symptom(
+        (_THIN,),
+        "clamps the sizes",
+        "Only a size below one cell goes wrong. Does the docstring give a least size?",
     ),
 )
 

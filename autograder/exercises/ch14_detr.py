@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from autograder.checks.comparing import as_array, show
+from autograder.checks.differences import explain_boxes
 from autograder.checks.draws import Draw
-from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.exercise import Case, Data, Exercise, Failure, Mistake, Wrong, flawed
 from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off, must_pass_gradients
 from autograder.checks.slips import needs_no_batch, slips
 from autograder.checks.symptoms import (
@@ -43,12 +44,12 @@ def _attention_cases(draw: Draw) -> Iterator[Case]:
 
     yield case("two queries and three keys", torch.zeros(2, 3), 4)
     yield case("as many queries as keys", torch.zeros(2, 2), 3)
-    yield case("a bias", draw.uniform(2, 3, low=-3, high=3), 4)
+    yield case("a bias", draw.uniform(2, 3, low=-3, high=3), 5)
     yield case("a hidden key", torch.tensor([[0, -torch.inf, 0], [0, 0, -torch.inf]]), 2)
     yield case(_LARGE, draw.uniform(2, 3) + torch.tensor([[750], [-750]]), 4)
     yield case(_BESIDE, torch.tensor([[-torch.inf, -1e10]]), 2)
     yield case(_IN_FRONT, draw.uniform(2, 2, 1, 3), 4)
-    shared = case("one bias for all the queries", draw.uniform(2, 3, low=-3, high=3), 4)
+    shared = case("one bias for all the queries", draw.uniform(2, 3, low=-3, high=3), 3)
     yield Case(shared.name, **shared.arguments | {"bias": shared["bias"][:1]})
 
 
@@ -61,7 +62,10 @@ def _flawed_attention(flaw: str, queries: Tensor, keys: Tensor, bias: Tensor) ->
         "queries": queries.shape[-2] ** 0.5,
         "times": width**-0.5,
         "fixed": 8,
+        "halved": width * 2,
+        "whole": int(width**0.5),
     }.get(flaw, width**0.5)
+    keys = keys.reshape(keys.mT.shape).mT if flaw == "reshaped" else keys
     products = (keys @ queries.mT if flaw == "transposed" else queries @ keys.mT) / scale
     added = {
         "unbiased": 0,
@@ -78,6 +82,7 @@ def _flawed_attention(flaw: str, queries: Tensor, keys: Tensor, bias: Tensor) ->
         "log": scores.log_softmax(dim=-1),
         "shares": scores / scores.sum(dim=-1, keepdim=True),
         "late": weights + bias,
+        "values": weights @ keys if flaw == "values" else weights,
     }.get(flaw, weights)
 
 
@@ -145,11 +150,44 @@ _ATTENTION_FLAWS = {
         "divides the scores by their sum",
         "Some of your weights can be negative. What does a softmax do before it divides?",
     ),
+    "halved": (
+        "divides by twice D",
+        "You divide by D and then by 2, as `/ D ** 1 / 2` does. Which comes first, the power or "
+        "the division?",
+    ),
+    "whole": (
+        "rounds the root of D down",
+        "Only a D that is a square comes out right. Must its root be a whole number?",
+    ),
+    "reshaped": (
+        "reshapes the keys",
+        "`view` and `reshape` keep the numbers in their order, so your keys are mixed up. Which "
+        "function swaps two axes?",
+    ),
+    "values": (
+        "applies the weights",
+        "That is the weighted mean of the keys. Which step does the docstring stop at?",
+    ),
 }
+
+
+def _explain_attention(failure: Failure) -> str:
+    if failure.failing <= {_LARGE, _BESIDE}:
+        return "Only a very large bias goes wrong. Can you leave the exponentials to `softmax`?"
+    if not np.allclose(failure.got[0].sum(axis=-1), 1, atol=1e-3):
+        return "Your rows do not add up to 1. Is the last step a softmax over the last axis?"
+    if "two queries and three keys" in failure.failing:
+        return (
+            "Your rows add up to 1, but are wrong even with a bias of 0. Is each score the dot "
+            "product of a query and a key, divided by the root of their length D?"
+        )
+    return "With a bias of 0 and a D of 4 you are right. Where do other values of those go?"
+
 
 _ATTENTION = with_symptoms(
     Exercise(
         id="attention_weights",
+        explain=_explain_attention,
         cases=_attention_cases,
         reference=attention_weights,
         mistakes=(
@@ -246,6 +284,7 @@ def _flawed_distance(flaw: str, gaps: Tensor) -> Tensor:
         "signed": gaps.sum(dim=-1),
         "late abs": gaps.sum(dim=-1).abs(),
         "smooth": gaps.square().sum(dim=-1) / 2,
+        "centres": gaps[..., :2].abs().sum(dim=-1),
     }.get(flaw, gaps.abs().sum(dim=-1))
 
 
@@ -271,14 +310,21 @@ def _flawed_cost(
         "turned": corners[::-1],
     }
     giou = overlap(*compared.get(flaw, corners))
-    giou = {"giou sign": -giou, "loss": giou - 1, "no giou": 0 * giou, "clamped": giou.relu()}.get(
-        flaw, giou
-    )
+    giou = {
+        "giou sign": -giou,
+        "loss": giou - 1,
+        "minus loss": 1 - giou,
+        "no giou": 0 * giou,
+        "clamped": giou.relu(),
+    }.get(flaw, giou)
     u, v, w = weights
     u, v, w = {
         "weights": (1, 5, 2),
         "ones": (1, 1, 1),
         "class weight": (1, v, w),
+        "L1 weight": (u, 1, w),
+        "GIoU weight": (u, v, 1),
+        "one weight": (u, v, v),
         "swapped": (u, w, v),
         "L1 sign": (u, -v, w),
     }.get(flaw, weights)
@@ -316,6 +362,10 @@ _DISTANCE_FLAWS = {
         "uses smooth L1",
         "Below 1 that is half the square, and these boxes are fractions. Which distance does DETR "
         "use?",
+    ),
+    "centres": (
+        "takes L1 between the centres",
+        "Width and height are missing from your distance. How many numbers has a box?",
     ),
 }
 
@@ -413,11 +463,46 @@ _COST_FLAWS = {
         "swaps two weights",
         "Your L1 term has GIoU's weight. In which order does `weights` come?",
     ),
+    "minus loss": (
+        "subtracts 1 - GIoU",
+        "A box that fits costs more than one that misses. Does the formula subtract GIoU, or its "
+        "loss?",
+    ),
+    "L1 weight": (
+        "leaves the L1 term unweighted",
+        "Your L1 term always counts once. What is `weights[1]` for?",
+    ),
+    "GIoU weight": (
+        "leaves the GIoU term unweighted",
+        "Your GIoU term always counts once. What is `weights[2]` for?",
+    ),
+    "one weight": (
+        "gives GIoU the weight of L1",
+        "Two of your terms share a weight. What is `weights[2]` for?",
+    ),
 }
+
+
+def _explain_cost(failure: Failure) -> str:
+    terms = {"class": "-p", "L1": "the sum of four absolute differences", "GIoU": "-GIoU"}
+    wrong = [term for term in terms if f"the {term} term alone" in failure.failing]
+    if len(wrong) == 1:
+        return (
+            f"Two of your terms are right, and the {wrong[0]} term is not. Is it "
+            f"{terms[wrong[0]]}, times its own weight?"
+        )
+    if wrong:
+        return "Does a weight of 0 remove its term, and does nothing else change the sum?"
+    return (
+        "Each term is right by itself, for one object. Do all three have a row for each object, "
+        "and their own weight?"
+    )
+
 
 MATCHING_COST = with_symptoms(
     Exercise(
         id="matching_cost",
+        explain=_explain_cost,
         cases=_cost_cases,
         reference=sets.matching_cost,
         mistakes=(
@@ -514,9 +599,10 @@ _ZERO_FLAWS = {
         "`-=` and `+=` have changed `slack` itself. Can you work on a `.clone()`?",
     ),
     "all columns": (
-        "finds a least entry of 0",
-        "Nothing has changed, so your search found a 0: one in a contested column, or one that a "
-        "mask made by multiplying. Where alone may the least entry lie?",
+        "changes nothing",
+        "Your result is `slack` as it was. Does your search find a 0 that is already there, in a "
+        "contested column or under a mask? Or do your changes go to a copy that is lost, as those "
+        "to `x[rows][:, columns]` do?",
     ),
     "max": (
         "takes the greatest entry",
@@ -544,8 +630,9 @@ _ZERO_FLAWS = {
         "The old zeros have become negative. How much of each column does the docstring add to?",
     ),
     "floor": (
-        "clamps before adding",
-        "The old zeros have risen. May a slack be negative between the two steps?",
+        "does not lower the contested entries",
+        "The old zeros have risen: they got the addition, but not the whole subtraction. Does that"
+        " reach every column of the rows, and may it go below 0?",
     ),
     "backwards": (
         "adds to the rows and subtracts from the columns",
@@ -558,9 +645,27 @@ _ZERO_FLAWS = {
     ),
 }
 
+
+def _explain_zero(failure: Failure) -> str:
+    slack, rows, columns = failure.case.arguments.values()
+    row, column = place = failure.place
+    least = slack[rows][:, ~columns].min()
+    moves = (
+        show(result[0][place].item() - slack[place].item())
+        for result in (failure.expected, failure.got)
+    )
+    return (
+        f"The least entry is {show(least)}. Row {row} is {'in' if rows[row] else 'not in'} `rows` "
+        f"and column {column} is {'in' if columns[column] else 'not in'} `columns`, so their entry "
+        f"should change by {next(moves)}, and yours changes by {next(moves)}. Is it your search "
+        "that differs, or where you apply its result?"
+    )
+
+
 MAKE_NEW_ZERO = with_symptoms(
     Exercise(
         id="make_new_zero",
+        explain=_explain_zero,
         cases=_zero_cases,
         reference=make_new_zero,
         mistakes=flawed(_flawed_zero, _ZERO_FLAWS),
@@ -570,6 +675,7 @@ MAKE_NEW_ZERO = with_symptoms(
 
 
 _NEGATIVE = "costs below 0"
+_NO_OBJECTS = "no objects"
 
 
 def _match_cases(draw: Draw) -> Iterator[Case]:
@@ -588,7 +694,7 @@ def _match_cases(draw: Draw) -> Iterator[Case]:
     spare = torch.tensor([[9.0, 7, 2, 1], [8, 9, 30, 3]]) * draw.integer(1, 2)
     for name, cost in ((_NEGATIVE, spare - 70), (_VAST, spare * 2**30), (_TINY, 1 + spare / 8000)):
         yield Case(name, cost=cost)
-    yield Case("no objects", cost=torch.zeros(0, draw.integer(2, 5)))
+    yield Case(_NO_OBJECTS, cost=torch.zeros(0, draw.integer(2, 5)))
 
 
 def _least_total(cost: np.ndarray) -> float:
@@ -622,6 +728,8 @@ def _flawed_match(flaw: str, cost: Tensor) -> Tensor:
         return sets.hungarian_match(cost.T)
     if flaw == "dearest":
         return sets.hungarian_match(-cost)
+    if flaw == "first rows":
+        return sets.hungarian_match(cost[: cost.shape[1]])
     if flaw == "queries choose":
         return cost.argmin(dim=0) if len(cost) else torch.full(cost.shape[1:], ops.NEGATIVE)
     right, matches = sets.hungarian_match(cost), torch.full(cost.shape[1:], ops.NEGATIVE)
@@ -704,6 +812,11 @@ _MATCH_FLAWS = {
         "sizes the result by the longer side",
         "With more objects than queries, your result is too long. What has an entry each?",
     ),
+    "first rows": (
+        "matches only the first objects",
+        "With more objects than queries, you leave out the last ones. Who should choose which are "
+        "left out?",
+    ),
 }
 
 HUNGARIAN_MATCH = with_symptoms(
@@ -722,6 +835,12 @@ HUNGARIAN_MATCH = with_symptoms(
         "assumes costs of 0 or more",
         "Only negative costs go wrong, and a good pair has one. Which of your steps takes 0 for "
         "the least cost?",
+    ),
+    Symptom(
+        (_NO_OBJECTS,),
+        "mishandles an image without objects",
+        "Only an image with no objects goes wrong. It still has Q queries. What does each get?",
+        anything,
     ),
 )
 
@@ -775,6 +894,8 @@ def _flawed_class_loss(
     matches = _in_order(matches) if flaw == "order" else matches
     found = matches if flaw == "index" else labels.gather(1, matches.clamp(min=0))
     last = logits.shape[-1] - 1
+    found = found + 1 if flaw == "shifted" else found
+    logits = logits.reshape(logits.mT.shape).mT if flaw == "reshaped" else logits
     nothing = {"first": 0, "2": 2, "real": last - 1, "seen": int(labels.max()) + 1}.get(flaw, last)
     targets = found % (last + 1) if flaw == "clamped" else found.where(matched, nothing)
     logits = logits.softmax(dim=-1) if flaw == "twice" else logits
@@ -790,6 +911,9 @@ def _flawed_class_loss(
         "alpha": (1 - weight, weight),
     }.get(flaw, (1.0, weight))
     weights = torch.where(matched, ours, spare)
+    if flaw == "two means":
+        return (weights * losses / matched.sum().where(matched, (~matched).sum())).sum()
+    losses = losses * weights if flaw == "weighted twice" else losses
     if flaw == "images":
         return ((weights * losses).sum(dim=1) / weights.sum(dim=1)).mean()
     count = {
@@ -797,6 +921,7 @@ def _flawed_class_loss(
         "matched": max(1, int(matched.sum())),
         "sum": 1,
         "batch": len(losses),
+        "plus 1": float(weights.sum()) + 1,
     }
     total = losses.sum() if flaw == "unweighted" else (weights * losses).sum()
     return total / count.get(flaw, max(1e-9, float(weights.sum())))
@@ -897,11 +1022,55 @@ _CLASS_FLAWS = {
         "Your weighted sum is right. What is a weighted mean's divisor?",
     ),
     "sum": ("does not divide", "That is the weighted sum. What makes it a weighted mean?"),
+    "shifted": (
+        "keeps a place for background",
+        "Your matched queries are taught the next class, as for SSD. Which output is DETR's 'no "
+        "object'?",
+    ),
+    "reshaped": (
+        "reshapes the logits",
+        "`view` and `reshape` keep the numbers in their order, so your queries are mixed up. Which"
+        " function swaps two axes?",
+    ),
+    "two means": (
+        "averages matched and spare queries apart",
+        "You add two means. How many divisors does the docstring have?",
+    ),
+    "weighted twice": (
+        "weights the spare queries twice",
+        "Their losses are multiplied by the weight twice. What has the `weight` of "
+        "`F.cross_entropy` done already?",
+    ),
+    "plus 1": (
+        "adds 1 to the weights",
+        "Your divisor is 1 too large. Can the sum of the weights be 0?",
+    ),
 }
+
+
+def _explain_class_loss(failure: Failure) -> str:
+    if failure.part:
+        return ""
+    _, labels, matches, weight = failure.case.arguments.values()
+    nothing = failure.case["logits"].shape[-1] - 1
+    targets = labels.gather(1, matches.relu()).where(matches >= 0, nothing)
+    weights = torch.where(matches >= 0, 1.0, weight)
+    ratio = failure.got[0] / failure.expected[0]
+    if np.isfinite(ratio) and agree(ratio * failure.expected[1], failure.got[1]):
+        return (
+            f"Your loss and its gradient are both {ratio:.4g} times the right ones, so the targets "
+            f"are right. Is your divisor {show(weights.sum())}, the sum of the weights?"
+        )
+    return (
+        f"The targets here are {show(targets)}, and their weights {show(weights)}. Are yours the "
+        "same, and does each weight multiply its own query's cross-entropy?"
+    )
+
 
 SET_CLASS_LOSS = with_symptoms(
     Exercise(
         id="set_class_loss",
+        explain=_explain_class_loss,
         cases=_class_cases,
         reference=sets.set_class_loss,
         adapter=WithGradients(0),
@@ -979,6 +1148,12 @@ def _flawed_box_losses(
     }
     giou = ops.generalized_box_iou_loss(*compared.get(flaw, corners))
     giou = {"giou": 1 - giou, "capped": giou.clamp(max=1)}.get(flaw, giou)
+    if flaw == "all pairs":
+        giou = (
+            (1 - ops.generalized_box_iou(corners[0].flatten(0, 1), corners[1][used]))
+            .sum(dim=1)
+            .view_as(giou)
+        )
     totals = torch.stack([l1, giou]) * (everyone if flaw == "unmasked" else used)
     if flaw == "images":
         return tuple((totals.sum(dim=2) / used.sum(dim=1).clamp(min=1)).mean(dim=1))
@@ -1069,11 +1244,33 @@ _BOX_FLAWS = {
         "adds the two losses",
         "The detector weights them apart. How many results are asked for?",
     ),
+    "all pairs": (
+        "sums GIoU over all pairs",
+        "Every matched query is compared with every matched object. Which function compares them "
+        "row by row?",
+    ),
 }
+
+
+def _explain_box_losses(failure: Failure) -> str:
+    if failure.part > 1:
+        return ""
+    which = "L1 distance" if failure.part == 0 else "GIoU loss"
+    if "one box that nearly fits" in failure.failing:
+        wanted = ("the sum of |a - b| over (cx, cy, w, h)", "the given function of the corners")
+        return f"Your {which} is wrong even for one pair. Is it {wanted[failure.part]}?"
+    images, queries = torch.where(failure.case["matches"] >= 0)
+    pairs = torch.stack([images, queries, failure.case["matches"][images, queries]], dim=1)
+    return (
+        f"Your {which} is right for one pair. Here the pairs, as (image, query, object), are "
+        f"{show(pairs.tolist())}. Do you sum over just those, and divide by {max(len(pairs), 1)}?"
+    )
+
 
 SET_BOX_LOSSES = with_symptoms(
     Exercise(
         id="set_box_losses",
+        explain=_explain_box_losses,
         cases=_box_cases,
         reference=sets.set_box_losses,
         adapter=SeveralLosses(0),
@@ -1134,6 +1331,9 @@ def _flawed_scores(flaw: str, logits: Tensor) -> tuple[Tensor, Tensor]:
         "axis": logits.softmax(dim=0)[:, :-1],
     }.get(flaw, shares[:, :-1])
     scores, labels = probs.max(dim=0 if flaw == "max axis" else 1)
+    if flaw in ("silenced", "unlabelled"):
+        sees = shares.argmax(dim=1) == labels
+        return (scores * sees, labels) if flaw == "silenced" else (scores, labels.where(sees, -1))
     return (
         {"objectness": 1 - shares[:, -1], "any score": shares.amax(dim=1)}.get(flaw, scores),
         {"any label": shares.argmax(dim=1), "from 1": labels + 1}.get(flaw, labels),
@@ -1157,6 +1357,7 @@ def _flawed_decoding(
         "height": [height] * 4,
         "longer": [max(size)] * 4,
         "minus 1": [width - 1, height - 1] * 2,
+        "divides": [1 / width, 1 / height] * 2,
     }.get(flaw, [width, height] * 2)
     corners = corners * torch.tensor(scale)
     corners = {"rounded": corners.round(), "truncated": corners.trunc()}.get(flaw, corners)
@@ -1280,11 +1481,37 @@ _DECODE_FLAWS = {
         "scales both axes by the longer side",
         "That suits a square image. What is each fraction a fraction of?",
     ),
+    "silenced": (
+        "gives no score to a query that sees nothing",
+        "A query that prefers 'no object' scores 0 for you. Whose share is its score?",
+    ),
+    "unlabelled": (
+        "gives no label to a query that sees nothing",
+        "A query that prefers 'no object' has the label -1. Among which classes is its label "
+        "chosen?",
+    ),
+    "divides": (
+        "divides by the image's size",
+        "Your boxes have shrunk. Are they fractions before this step, or after it?",
+    ),
 }
+
+
+def _explain_decoding(failure: Failure) -> str:
+    if failure.part == 0:
+        return explain_boxes(failure)
+    query = failure.place[0]
+    return (
+        f"Your boxes are right, but not the {('score', 'label')[failure.part - 1]} of query "
+        f"{query}. Its softmax is {show(failure.case['logits'][query].softmax(dim=0))}. Do you "
+        "take the largest of all but the last of those, and its index?"
+    )
+
 
 DECODE_QUERIES = with_symptoms(
     Exercise(
         id="decode_queries",
+        explain=_explain_decoding,
         cases=_decode_cases,
         reference=sets.decode_queries,
         mistakes=flawed(_flawed_decoding, _DECODE_FLAWS),
@@ -1299,8 +1526,8 @@ DECODE_QUERIES = with_symptoms(
     Symptom(
         None,
         "leaves out some queries",
-        "Queries with a low score, or that say 'no object', are missing. How many rows does the "
-        "docstring ask for?",
+        "Some queries are missing, as after a threshold, or a slice along the wrong axis. How many "
+        "rows does the docstring ask for?",
         _leaves_out_rows,
     ),
 )

@@ -8,10 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import Draw
-from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.exercise import (
+    Case,
+    Data,
+    Exercise,
+    Failure,
+    Function,
+    Mistake,
+    Wrong,
+    flawed,
+)
 from autograder.checks.gradients import WithGradients
 from autograder.checks.slips import slips, works_in_place
 from autograder.checks.symptoms import (
@@ -89,8 +98,8 @@ def _flawed_timing(
     flaw: str, run: Callable, inputs: list, warmup: int, wait: Callable, clock: Callable
 ) -> Data:
     calls = {"cold": 0, "once": min(warmup, 1), "fewer": warmup - 1}.get(flaw, warmup)
-    for _ in range(calls):
-        run(inputs[0])
+    for item in inputs[:calls] if flaw == "slice" else inputs[:1] * calls:
+        run(item)
     if flaw not in ("leftover", "no wait"):
         wait()
     times, start = [], clock()
@@ -100,9 +109,11 @@ def _flawed_timing(
         "tail": inputs[1:],
     }.get(flaw, inputs):
         start = start if flaw == "total" else clock()
+        if flaw == "early wait":
+            wait()
         run(item)
         start = clock() if flaw == "late" else start
-        if flaw != "no wait":
+        if flaw not in ("no wait", "early wait"):
             wait()
         end = clock()
         unit = {"seconds": 1, "divides": 0.001, "micro": 1e6, "sign": -1000}.get(flaw, 1000)
@@ -111,7 +122,7 @@ def _flawed_timing(
         )
     if flaw in ("mean", "shared"):
         return np.mean(times) if flaw == "mean" else [np.mean(times)] * len(times)
-    return sorted(times) if flaw == "sorted" else times
+    return {"sorted": sorted(times), "last": times[-1:], "one": times[:1]}.get(flaw, times)
 
 
 _TIMING_FLAWS = {
@@ -189,6 +200,23 @@ _TIMING_FLAWS = {
         "sorts the times",
         "Your times no longer say which input they belong to. Which order should they keep?",
     ),
+    "slice": (
+        "warms up on a slice of the inputs",
+        "`inputs[:warmup]` holds other inputs, and may hold too few. Which input does every "
+        "warm-up call use?",
+    ),
+    "early wait": (
+        "waits before the call and not after",
+        "Each of your times is that of the input before. When is this input's work finished?",
+    ),
+    "last": (
+        "keeps only the last time",
+        "You have one time, the last input's. Is it recorded inside the loop?",
+    ),
+    "one": (
+        "keeps only the first time",
+        "You have one time, the first input's. Is your `return` inside the loop?",
+    ),
 }
 
 
@@ -204,9 +232,24 @@ def _is_real_time(expected: Results, got: Results) -> bool:
     return bool(np.ptp(got[0] / expected[0]) > 1e-3 * (got[0] / expected[0]).max())
 
 
+def _explain_timing(failure: Failure) -> str:
+    if "no warm-up, on a processor that needs none" in failure.failing:
+        return ""
+    if "a device that works in the background" in failure.failing:
+        return (
+            "Your times are right where `run` finishes its own work. Do you call `wait()` after "
+            "each timed `run`, before you read the clock?"
+        )
+    return (
+        "Where no call is slow at first, your times are right. Do you call `run(inputs[0])` "
+        "exactly `warmup` times, and then `wait()`, before any timing?"
+    )
+
+
 TIME_CALLS = with_symptoms(
     Exercise(
         id="time_calls",
+        explain=_explain_timing,
         cases=_timing_cases,
         reference=time_calls,
         adapter=_on_a_device,
@@ -305,7 +348,8 @@ _FRONTIER_FLAWS = {
     ),
     "self": (
         "lets a detector beat itself",
-        "Nothing is on your frontier. Is a detector that is no worse than itself beaten?",
+        "Nothing is on your frontier. Does beating need both conditions at once, so that no "
+        "detector beats itself?",
     ),
     "slow": (
         "prefers high latency",
@@ -361,9 +405,26 @@ _FRONTIER_FLAWS = {
     ),
 }
 
+
+def _explain_frontier(failure: Failure) -> str:
+    figures = list(zip(*(each.tolist() for each in failure.case.arguments.values()), strict=True))
+    own = figures[failure.place[0]]
+    winners = [each for each in figures if each != own and each[0] <= own[0] and each[1] >= own[1]]
+    if winners:
+        return (
+            f"You keep {show(own)}, as (latency, AP), but {show(winners[0])} beats it. Do you "
+            "compare those two, and which of your conditions fails for them?"
+        )
+    return (
+        f"You drop {show(own)}, as (latency, AP), though each detector with other figures is "
+        "slower or less accurate. Which one beats it for you, and on which condition?"
+    )
+
+
 PARETO_FRONTIER = with_symptoms(
     Exercise(
         id="pareto_frontier",
+        explain=_explain_frontier,
         cases=_frontier_cases,
         reference=pareto_frontier,
         mistakes=(*flawed(_flawed_frontier, _FRONTIER_FLAWS), *slips(pareto_frontier, "indices")),
@@ -425,6 +486,7 @@ def _flawed_masks(flaw: str, boxes: Tensor, iou_threshold: float) -> Data:
         "all": above,
         "both": above.triu(1) | above.tril(-1),
         "skips": above.triu(2),
+        "short": above.triu(1) & (torch.arange(count) < count - 1),
     }.get(flaw, above.triu(1))
     if flaw == "matrix":
         return rows
@@ -436,16 +498,22 @@ def _flawed_masks(flaw: str, boxes: Tensor, iou_threshold: float) -> Data:
             for j in columns
         ]
         bits = [
-            {"index": j, "xor": 2 ^ j, "square": j**2, "count": 1}.get(flaw, 1 << j) for j in places
+            {"index": j, "xor": 2 ^ j, "square": j**2, "doubled": 2 * j, "count": 1}.get(
+                flaw, 1 << j
+            )
+            for j in places
         ]
         removed = any(mask >> i & 1 for mask in masks)
         carried = sum(bits) | (masks[-1] if masks else 0)
         masks.append(
-            {"last": sum(bits[-1:]), "carried": carried, "swept": sum(bits) * (not removed)}.get(
-                flaw, sum(bits)
-            )
+            {
+                "last": sum(bits[-1:]),
+                "first": sum(bits[:1]),
+                "carried": carried,
+                "swept": sum(bits) * (not removed),
+            }.get(flaw, sum(bits))
         )
-    return [float(mask) for mask in masks] if flaw == "floats" else masks
+    return {"floats": [float(mask) for mask in masks], "no last": masks[:-1]}.get(flaw, masks)
 
 
 _MASK_FLAWS = {
@@ -528,11 +596,43 @@ _MASK_FLAWS = {
         "A float has no bits to test, and forgets the low ones of a large number. Which type "
         "should a mask be?",
     ),
+    "doubled": (
+        "doubles the index",
+        "You add 2 * j, which is also what `j << 1` gives. What is bit j worth?",
+    ),
+    "first": (
+        "keeps only the first bit",
+        "A box with two copies has one bit. May your search stop at the first?",
+    ),
+    "short": (
+        "never suppresses the last box",
+        "The last box never gets its bit. Where should j stop?",
+    ),
+    "no last": (
+        "gives the last box no mask",
+        "You have one integer too few. What is the mask of a box with none after it?",
+    ),
 }
+
+
+def _explain_masks(failure: Failure) -> str:
+    (box,) = failure.place
+    if failure.got[0].dtype.kind not in "iu":
+        return ""
+    wanted, got = (
+        [j for j in range(64) if int(masks[0][box]) >> j & 1]
+        for masks in (failure.expected, failure.got)
+    )
+    return (
+        f"Box {box} would suppress the boxes {wanted}, and your mask for it has the bits {got}. "
+        "Do you find other boxes, or pack them otherwise?"
+    )
+
 
 SUPPRESSION_MASKS = with_symptoms(
     Exercise(
         id="suppression_masks",
+        explain=_explain_masks,
         cases=_mask_cases,
         reference=suppression_masks,
         mistakes=flawed(_flawed_masks, _MASK_FLAWS),
@@ -568,7 +668,7 @@ def _sweep_cases(draw: Draw) -> Iterator[Case]:
 
 def _flawed_sweep(flaw: str, masks: Sequence[int]) -> Data:
     removed, kept, count = 0, [], len(masks)
-    for i, mask in enumerate(masks):
+    for i, mask in enumerate(masks[:-1] if flaw == "short" else masks):
         gone = {
             "index": removed & i,
             "shift": removed >> i,
@@ -577,6 +677,9 @@ def _flawed_sweep(flaw: str, masks: Sequence[int]) -> Data:
             "reversed": removed >> count - 1 - i & 1,
             "from 1": removed >> i + 1 & 1,
             "victims": mask,
+            "previous": i and masks[i - 1] >> i & 1,
+            "any": removed,
+            "equal": removed == 1 << i,
             "lonely": removed >> i & 1 or not mask,
         }.get(flaw, removed >> i & 1)
         if not gone:
@@ -586,6 +689,7 @@ def _flawed_sweep(flaw: str, masks: Sequence[int]) -> Data:
                 "latest": mask,
                 "first": removed or mask,
                 "add": removed + mask,
+                "position": removed | 1 << min(mask, count),
                 "xor": removed ^ mask,
                 "offset": removed | mask << i + 1,
             }
@@ -668,7 +772,29 @@ _SWEEP_FLAWS = {
         "returns the positions in falling order",
         "The right boxes are kept. Which order does the docstring ask for?",
     ),
+    "previous": (
+        "asks only the box before",
+        "A box that an earlier one removed has come back. Whose masks can remove box i?",
+    ),
+    "any": (
+        "takes any removed box for this one",
+        "Once one box is removed, you keep no more. Does your test pick out bit i, with `&` and "
+        "not `and`?",
+    ),
+    "equal": (
+        "compares all the bits at once",
+        "You remove a box only when its bit is the only one set. How do you test one bit of many?",
+    ),
+    "short": (
+        "never reaches the last box",
+        "The last box is never kept. Where should your loop stop?",
+    ),
+    "position": (
+        "takes a mask for a position",
+        "You set the bit whose number is the mask. What does a mask hold already?",
+    ),
 }
+
 
 SWEEP_MASKS = with_symptoms(
     Exercise(
@@ -766,6 +892,7 @@ def _flawed_fold(
         "clamped": var.clamp(min=eps).sqrt(),
         "squared": (var**2 + eps).sqrt(),
         "times": (var + eps).rsqrt(),
+        "halved": (var + eps) * 2,
         "no spread": torch.ones_like(var),
     }.get(flaw, (var + eps).sqrt())
     gain = {"no gamma": torch.ones_like(gamma), "abs": gamma.abs()}.get(flaw, gamma) / spread
@@ -781,6 +908,7 @@ def _flawed_fold(
         "gamma mean": beta - gamma * mean,
         "spread mean": beta - mean / spread,
         "scaled beta": (beta - mean) * gain,
+        "divided mean": beta - mean / gain,
         "negated": gain * mean - beta,
         "axes": (beta - gain * mean).view(-1, 1, 1, 1),
     }.get(flaw, beta - gain * mean)
@@ -792,7 +920,11 @@ _FOLD_FLAWS = {
         "divides by the variance",
         "Batch norm divides by a standard deviation. How do you get that from a variance?",
     ),
-    "no eps": ("leaves out eps", "You divide by the bare standard deviation. What if it is 0?"),
+    "no eps": (
+        "leaves out eps",
+        "You divide by the bare standard deviation, which may be 0. Where does the docstring put "
+        "eps?",
+    ),
     "outside": (
         "adds eps after the root",
         "Your divisor is sqrt(variance) + eps. Where does the docstring put eps?",
@@ -803,7 +935,8 @@ _FOLD_FLAWS = {
     ),
     "inputs": (
         "scales along the input channels",
-        "Your factors have three axes, so they line up with the inputs. How many has `weight`?",
+        "Your factors line up with axis 1 of `weight`, the inputs. Which of its four axes is the "
+        "outputs?",
     ),
     "mean": (
         "does not scale the mean",
@@ -872,13 +1005,44 @@ _FOLD_FLAWS = {
         "gives the bias four axes",
         "The values are right. What shape has a convolution's bias?",
     ),
+    "halved": (
+        "divides by twice the variance",
+        "You divide by the variance and then by 2, as `/ x ** 1 / 2` does. Which comes first, the "
+        "power or the division?",
+    ),
+    "divided mean": (
+        "divides the mean by the gain",
+        "The weight is right. Multiply out the bracket: what is the mean multiplied by?",
+    ),
 }
+
+
+def _explain_fold(failure: Failure) -> str:
+    weight, gamma, _, _, variance, eps = failure.case.arguments.values()
+    channel = failure.place[0]
+    gain = show((gamma / (variance + eps).sqrt())[channel])
+    if failure.part:
+        return (
+            f"Your weight is right, with a factor of {gain} in output {channel}. Does your bias "
+            "multiply the mean by that very factor, and subtract it from beta?"
+        )
+    factor = show(failure.got[0][failure.place].item() / weight[failure.place].item())
+    return (
+        f"You multiply a weight of output {channel} by {factor}, and the norm multiplies its y by "
+        f"{gain}. Is your factor gamma / sqrt(variance + eps), along axis 0?"
+    )
+
 
 FOLD_BATCH_NORM = Exercise(
     id="fold_batch_norm",
+    explain=_explain_fold,
     cases=_fold_cases,
     reference=fold_batch_norm,
-    mistakes=(*flawed(_flawed_fold, _FOLD_FLAWS), works_in_place(fold_batch_norm)),
+    mistakes=(
+        *flawed(_flawed_fold, _FOLD_FLAWS),
+        *slips(fold_batch_norm, "order"),
+        works_in_place(fold_batch_norm),
+    ),
 )
 
 
@@ -898,7 +1062,7 @@ def _grid_cases(draw: Draw) -> Iterator[Case]:
     yield across("0 falls just below a code", 8, 0.8)
     yield across("three bits", 3, 0.7)
     yield Case(_SIXTEEN, low=-float(far), high=far / 2, bits=16)
-    yield Case(_NARROW, low=-(near + 10) * 1e-8, high=(near + 10) * 2e-8, bits=2)
+    yield Case(_NARROW, low=-(near + 10) * 1e-15, high=(near + 10) * 2e-15, bits=2)
     yield Case("only positive values", low=float(near), high=float(far), bits=4)
     yield Case("only negative values", low=-float(far), high=-float(near), bits=4)
     yield Case("one value that is not 0", low=float(near), high=float(near), bits=4)
@@ -926,7 +1090,7 @@ def _flawed_grid(flaw: str, low: float, high: float, bits: int) -> tuple[float, 
         "square": bits**2 - 1,
     }.get(flaw, 2**bits - 1)
     scale = (high - low) / 2**bits - 1 if flaw == "brackets" else (high - low) / gaps
-    place = {"times": -low * scale, "top": high / scale}.get(flaw, -low / scale)
+    place = {"times": -low * scale, "top": high / scale, "real": -low}.get(flaw, -low / scale)
     zero_point = {
         "sign": -round(place),
         "floor": math.floor(place),
@@ -1034,30 +1198,69 @@ _GRID_FLAWS = {
         "counts the zero point from the top",
         "You count the steps from 0 up to `high`. Which value does code 0 stand for?",
     ),
+    "real": (
+        "leaves the zero point in real units",
+        "Your zero point is not in steps. How many steps of `scale` fit between `low` and 0?",
+    ),
 }
+
+
+def _judge_grid(case: Case, answer: Data) -> None:
+    """A small scale is within the usual tolerance of 0, so see also its ratio to the right one."""
+    expected = scale_and_zero_point(*case.arguments.values())
+    compare(expected, answer)
+    if not math.isclose(answer[0], expected[0], rel_tol=1e-3):
+        raise Wrong(f"expected {show(expected)}\ngot      {show(answer)}")
+
+
+def _is_too_coarse(expected: Results, got: Results) -> bool:
+    """Whether the scale is tiny, or both results are off by no more than an epsilon makes them."""
+    if not other_values(expected, got):
+        return False
+    return bool(expected[0] < 1e-9 or np.allclose(expected, got, rtol=0.002, atol=0))
+
+
+def _explain_grid(failure: Failure) -> str:
+    low, high, bits = failure.case.arguments.values()
+    low, high = min(low, 0), max(high, 0)
+    if low == high:
+        return "This range has no length. Which pair does the docstring ask for then?"
+    if failure.part:
+        return (
+            f"Your scale is right. Code 0 stands for {show(low)}, so 0 falls at code "
+            f"{show(-low / failure.expected[0].item())}. Do you only round that?"
+        )
+    return (
+        f"Widened to hold 0, the range runs from {show(low)} to {show(high)}, and its codes have "
+        f"{2**bits - 1} gaps. Is your range the same, and do you divide its length by that?"
+    )
+
 
 SCALE_AND_ZERO_POINT = with_symptoms(
     Exercise(
         id="scale_and_zero_point",
+        explain=_explain_grid,
         cases=_grid_cases,
         reference=scale_and_zero_point,
+        judge=_judge_grid,
         mistakes=(*flawed(_flawed_grid, _GRID_FLAWS), *slips(scale_and_zero_point, "order")),
     ),
     Symptom(
-        (_NARROW,),
-        "takes a narrow range for an empty one",
-        "Only a very narrow range goes wrong, as with a tolerance, or a least scale. When alone "
-        "has a range no length?",
+        (_NARROW, _SIXTEEN),
+        "mishandles a very small scale",
+        "Only a very small scale goes wrong, as with a tolerance, an epsilon, a least scale or "
+        "rounding. When alone has a range no length, and does any other need a guard?",
+        _is_too_coarse,
     ),
     Symptom(
         (_SIXTEEN,),
         "assumes at most eight bits",
-        "Only sixteen bits go wrong. Do you clamp at 255, or round the scale?",
+        "Only sixteen bits go wrong. Do you clamp at 255, or store the code in a small integer?",
     ),
 )
 
 
-_FINE = "a very small scale"
+_FINE = ("a very small scale", "a value above the range of a minute scale")
 
 
 def _rounding_cases(draw: Draw) -> Iterator[Case]:
@@ -1075,7 +1278,8 @@ def _rounding_cases(draw: Draw) -> Iterator[Case]:
     scales = torch.tensor(draw.distinct(2, 2, 9))[:, None] / 10
     yield case("a scale for each row", [[1.2, -2.7, 3.9], [-0.8, 2.1, 11.2]], 8, 4, scales)
     yield case("twelve bits", [-300.2, 1000.8], 400, 12)
-    yield case(_FINE, [-40.2, 90.8], 100, 8, 0.0005)
+    yield case(_FINE[0], [-40.2, 90.8], 100, 8, 0.0005)
+    yield case(_FINE[1], [90.8, 170.2], 100, 8, 2e-7)  # an epsilon of 1e-8 still passes
 
 
 def _flawed_rounding(flaw: str, values: Tensor, scale: Any, zero_point: int, bits: int) -> Tensor:
@@ -1088,14 +1292,18 @@ def _flawed_rounding(flaw: str, values: Tensor, scale: Any, zero_point: int, bit
         "unrounded": steps,
         "backwards": steps.detach(),
         "mirrored": 2 * steps - steps.round(),
+        "doubled": steps + steps.round(),
     }.get(flaw, steps.round())
-    carrier = {"round": 0 * steps, "backwards": 0 * steps, "slope": values}.get(flaw, steps)
+    carrier = {"round": 0 * steps, "backwards": 0 * steps, "slope": values, "negative": -steps}.get(
+        flaw, steps
+    )
     zero_point = {"zero": 0, "minus": -zero_point}.get(flaw, zero_point)
     codes = carrier + (whole - carrier).detach() + (0 if flaw == "not added" else zero_point)
     low, high = {
         "unclamped": (-math.inf, math.inf),
         "top": (0, 2**bits),
         "255": (0, 255),
+        "xor": (0, 2 ^ bits - 1),
         "half": (0, half),
         "half - 1": (0, half - 1),
         "signed": (-half, half - 1),
@@ -1110,6 +1318,7 @@ def _flawed_rounding(flaw: str, values: Tensor, scale: Any, zero_point: int, bit
         "kept": codes * scale,
         "added": (codes + zero_point) * scale,
         "brackets": codes * scale - zero_point,
+        "no brackets": codes - zero_point * scale,
         "divides": (codes - zero_point) / scale,
         "everywhere": values + (result - values).detach(),
     }.get(flaw, result)
@@ -1218,18 +1427,52 @@ _ROUNDING_FLAWS = {
         "multiplies by the scale twice",
         "Your codes are value * scale. How many steps of `scale` fit in a value?",
     ),
+    "doubled": (
+        "adds the rounded steps to the unrounded",
+        "Your values are about twice too large. In `a + (b - a).detach()`, what cancels the first "
+        "`a`?",
+    ),
+    "negative": (
+        "reverses the gradient",
+        "The values are right, but the gradient is -1. In `a + (b - a).detach()`, which part is "
+        "detached?",
+    ),
+    "xor": (
+        "writes a power with ^",
+        "In Python, `2 ^ bits` is an exclusive or. Which operator is the power?",
+    ),
+    "no brackets": (
+        "scales only the zero point",
+        "You subtract a real value from a code. Where do the brackets go?",
+    ),
 }
+
+
+def _explain_rounding(failure: Failure) -> str:
+    values, scale, zero_point, bits = failure.case.arguments.values()
+    steps = (values / scale)[failure.place].item()
+    code = round(steps) + zero_point
+    kept = min(max(code, 0), 2**bits - 1)
+    story = (
+        f"The value {show(values[failure.place])} is {show(steps)} steps, so its code is {code}, "
+        f"which {'needs no clamp' if kept == code else f'is clamped to {kept}'}."
+    )
+    if failure.part:
+        return f"{story} Is your gradient 1 wherever the code needs no clamp, and 0 elsewhere?"
+    return f"{story} That stands for {kept - zero_point} steps. Where do your numbers first differ?"
+
 
 FAKE_QUANTIZE = with_symptoms(
     Exercise(
         id="fake_quantize",
+        explain=_explain_rounding,
         cases=_rounding_cases,
         reference=fake_quantize,
         adapter=WithGradients(0),
         mistakes=flawed(_flawed_rounding, _ROUNDING_FLAWS),
     ),
     Symptom(
-        (_FINE,),
+        _FINE,
         "guards the scale with an epsilon or a clamp",
         "Only a very small scale goes wrong. It is positive, so does it need a guard?",
     ),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from autograder.checks.comparing import as_array, compare, show
 from autograder.checks.draws import Draw
-from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.exercise import Case, Data, Exercise, Failure, Mistake, Wrong, flawed
 from autograder.checks.slips import slips, works_in_place
 from autograder.checks.symptoms import (
     Results,
@@ -83,6 +83,8 @@ def _flawed_groups(flaw: str, groups: Tensor, count: int) -> Tensor:
         "groups": torch.isin(groups, ids[:count]),
         "short": (groups[:, None] >= groups).sum(dim=1) <= count,
         "ids": groups < count,
+        "nothing": places < 0,
+        "for groups": sizes.cumsum(dim=0) - sizes < count,
         "first images": places < count,
         "sorted": places < right.sum(),
     }.get(flaw, held)
@@ -100,7 +102,8 @@ _GROUP_FLAWS = {
     ),
     "short": (
         "stops short of the count",
-        "You leave out the group that would pass `count`. Is that a ceiling or a floor?",
+        "You hold fewer than `count`, and leave out the group that would reach or pass it. Is "
+        "`count` a ceiling or a floor?",
     ),
     "beyond": (
         "goes on when the count is met",
@@ -148,11 +151,33 @@ _GROUP_FLAWS = {
         "You try the ids 0, 1, 2 and so on, and give up before the large ones. How can you list "
         "the ids that are there?",
     ),
+    "nothing": (
+        "holds nothing",
+        "You never hold an image. Does your test stop the loop at once, or does a group never "
+        "reach the mask?",
+    ),
+    "for groups": (
+        "has a flag for each group",
+        "The right groups are marked. How does each image get its group's flag?",
+    ),
 }
+
+
+def _explain_groups(failure: Failure) -> str:
+    groups, count = failure.case.arguments.values()
+    group = groups[failure.place]
+    fate = "should" if failure.expected[0][failure.place] else "should not"
+    return (
+        f"The groups below {show(group)} hold {show((groups < group).sum())} images and `count` is "
+        f"{count}, so group {show(group)} {fate} be held. Does your code reach that group, and "
+        "what has it counted by then?"
+    )
+
 
 HOLD_OUT_GROUPS = with_symptoms(
     Exercise(
         id="hold_out_groups",
+        explain=_explain_groups,
         cases=_group_cases,
         reference=hold_out_groups,
         mistakes=(
@@ -212,17 +237,24 @@ def _flawed_sizes(flaw: str, boxes: Tensor, sizes: Tensor, image_size: int) -> T
         "height": sizes[:, :1],
         "square": sizes.flip(1).repeat(1, 2),
         "crossed": sizes.repeat(1, 2),
+        "hhww": sizes.repeat_interleave(2, dim=1),
+        "mean": sizes.sum(dim=1, keepdim=True) / 2,
         "largest": max(longer.flatten().tolist(), default=1),
         "first": longer[:1],
         "row": longer[:, 0],
     }.get(flaw, longer)
-    factor = {"fractions": 1, "128": 128}.get(flaw, image_size) / torch.as_tensor(sides)
+    factor = {"fractions": 1, "128": 128, "minus 1": image_size - 1}.get(
+        flaw, image_size
+    ) / torch.as_tensor(sides)
     resized = (sizes * image_size / longer).flip(1).repeat(1, 2)
     if flaw == "whole sides":
         factor = resized.round() / sizes.flip(1).repeat(1, 2)
-    factor = {"inverse": 1 / factor, "whole": factor.floor(), "shrinks": factor.clamp(max=1)}.get(
-        flaw, factor
-    )
+    factor = {
+        "inverse": 1 / factor,
+        "whole": factor.floor(),
+        "decimals": factor.round(decimals=2),
+        "shrinks": factor.clamp(max=1),
+    }.get(flaw, factor)
     return boxes * factor + ((image_size - resized) / 2 if flaw == "centred" else 0)
 
 
@@ -280,11 +312,39 @@ _SIZE_FLAWS = {
         "centres the image in a square",
         "Your boxes have moved, as in a letterbox. Does the docstring speak of padding?",
     ),
+    "hhww": (
+        "scales each corner by one side",
+        "Your two corners have different factors. How many are needed?",
+    ),
+    "mean": (
+        "resizes the mean side",
+        "You divide by the mean of the two sides. Which side becomes `image_size`?",
+    ),
+    "minus 1": (
+        "resizes to the size less 1",
+        "Your boxes are slightly small. How long should the longer side become?",
+    ),
+    "decimals": (
+        "rounds the factor",
+        "Your factor has only two decimals. What may be rounded here?",
+    ),
 }
+
+
+def _explain_sizes(failure: Failure) -> str:
+    boxes, sizes, image_size = failure.case.arguments.values()
+    row = failure.place[0]
+    longer, factors = int(sizes[row].max()), torch.tensor(failure.got[0][row]) / boxes[row]
+    return (
+        f"You multiply the numbers of box {row} by {show(factors)}, and its image is resized by "
+        f"{image_size} / {longer} = {show(image_size / longer)}. Where does your factor come from?"
+    )
+
 
 BOXES_AS_SEEN = with_symptoms(
     Exercise(
         id="boxes_as_seen",
+        explain=_explain_sizes,
         cases=_size_cases,
         reference=boxes_as_seen,
         mistakes=(
@@ -307,6 +367,9 @@ def paired_interval(first: Tensor, second: Tensor, coverage: float) -> tuple[flo
     return float(gains.quantile(tail)), float(gains.quantile(1 - tail))
 
 
+_REPEATED = "gains that repeat"
+
+
 def _interval_cases(draw: Draw) -> Iterator[Case]:
     def case(name: str, count: int, least: int, most: int, coverage: float) -> Case:
         first = torch.tensor(draw.distinct(count, 30, 65)) / 100
@@ -320,6 +383,9 @@ def _interval_cases(draw: Draw) -> Iterator[Case]:
     yield case("two resamples", 2, -9, 9, 0.7)
     yield case("a wide interval", 7, -20, 20, 0.99)
     yield case("a narrow interval", 4, -20, 20, 0.15)
+    first = torch.tensor(draw.distinct(6, 20, 40)) / 64
+    repeated = torch.tensor([0, 5, 0, 0, 2, 0]) * draw.integer(1, 3) / 64
+    yield Case(_REPEATED, first=first, second=first + repeated, coverage=0.5)
     large = case("scores in per cent", 4, -20, 20, 0.65)
     yield Case(large.name, first=100 * large["first"], second=100 * large["second"], coverage=0.65)
 
@@ -333,6 +399,7 @@ def _flawed_interval(flaw: str, first: Tensor, second: Tensor, coverage: float) 
         "ratio": second / first,
         "relative": second / first - 1,
         "second": second,
+        "mean first": second - first.mean(),
         "all pairs": (second[:, None] - first).flatten(),
     }.get(flaw, second - first)
     tail = (1 - coverage) / 2
@@ -346,6 +413,8 @@ def _flawed_interval(flaw: str, first: Tensor, second: Tensor, coverage: float) 
         "top": (2 * tail, 1),
         "bottom": (0, coverage),
         "per cent": (tail / 100, (1 - tail) / 100),
+        "brackets": (1 - coverage / 2, coverage / 2),
+        "hundredth": (0.5 - coverage / 200, 0.5 + coverage / 200),
     }.get(flaw, (tail, 1 - tail))
     levels = torch.tensor(shares, dtype=torch.float32)
     ends = gains.quantile(levels)
@@ -356,6 +425,8 @@ def _flawed_interval(flaw: str, first: Tensor, second: Tensor, coverage: float) 
             "ends": second.quantile(levels) - first.quantile(levels),
             "extremes": second.quantile(levels) - first.quantile(levels).flip(0),
             "normal": gains.mean() + z * error,
+            "span": gains.min() + levels * (gains.max() - gains.min()),
+            "midpoint": gains.quantile(levels, interpolation="midpoint"),
             "1.96": gains.mean() + 1.96 * error,
             "mean": gains.mean() + 1.96 * error / len(gains) ** 0.5,
         }.get(flaw, ends)
@@ -450,6 +521,28 @@ _INTERVAL_FLAWS = {
         "returns the least and the greatest gain",
         "You cut nothing off. Where is `coverage` used?",
     ),
+    "mean first": (
+        "subtracts the first model's mean",
+        "That breaks the pairs. What do first[i] and second[i] share?",
+    ),
+    "brackets": (
+        "halves the coverage before subtracting",
+        "Your tail is 1 - coverage / 2. Where do the brackets go?",
+    ),
+    "hundredth": (
+        "takes the coverage for per cent",
+        "Both your ends are near the median. Between which two numbers does `coverage` lie?",
+    ),
+    "span": (
+        "takes a share of the range",
+        "You hold that share of the distance from the least gain to the greatest. What is "
+        "`coverage` a share of?",
+    ),
+    "midpoint": (
+        "takes the midpoint of two gains",
+        "Your ends lie halfway between two gains. How does `torch.quantile` interpolate unless "
+        "told?",
+    ),
 }
 
 _PICKED = Mistake(
@@ -475,9 +568,19 @@ def _judge_interval(case: Case, answer: Data) -> None:
         raise
 
 
+def _explain_interval(failure: Failure) -> str:
+    first, second, coverage = failure.case.arguments.values()
+    tail = (1 - coverage) / 2
+    return (
+        f"The gains in order are {show((second - first).sort().values)}, and the ends are their "
+        f"quantiles at {show(tail)} and {show(1 - tail)}. Are your gains the same, and your levels?"
+    )
+
+
 PAIRED_INTERVAL = with_symptoms(
     Exercise(
         id="paired_interval",
+        explain=_explain_interval,
         cases=_interval_cases,
         reference=paired_interval,
         judge=_judge_interval,
@@ -493,6 +596,11 @@ PAIRED_INTERVAL = with_symptoms(
         "Your ends are right to a few decimals, and a gain in AP may be smaller still. Does the "
         "docstring ask for rounding?",
         _is_rounded,
+    ),
+    Symptom(
+        (_REPEATED,),
+        "counts equal gains once",
+        "Only gains that repeat, or are 0, go wrong. Does every resample count?",
     ),
 )
 
@@ -526,6 +634,12 @@ def _naming_cases(draw: Draw) -> Iterator[Case]:
         draw.integer(*span) / 100 for span in [(1, 8), (15, 24), (30, 45), (55, 70), (76, 95)]
     )
     yield case("a loose box", [[near, 0, nearer]], [a], [a, b, a])
+    yield case(
+        "either of two objects is the nearer",
+        [[near, nearer], [nearer, near]] * 2,
+        [a, a, b, b],
+        [a, a],
+    )
     yield case("the wrong class", [[far, on, near]], [a], [a, b, c])
     yield case("a second box on one object", [[on, near]], [b], [b, a])
     yield case("a loose box of the wrong class", [[far, nearer, near]], [c], [c, a, b])
@@ -612,7 +726,8 @@ _NAMING_FLAWS = {
     ),
     "both": (
         "has no kind for both",
-        "A loose box of the wrong class has become background. Which rule is missing?",
+        "A loose box of the wrong class has become background. Do you have rule 4, and does it "
+        "compare `other` with `low`?",
     ),
     "blame": (
         "gives background an object",
@@ -677,7 +792,7 @@ _NAMING_FLAWS = {
     ),
     "no both object": (
         "gives an error of both kinds no object",
-        "The kinds are right. Which is the only kind that is about no object?",
+        "The kinds are right, but a BOTH error is about -1. Which object does rule 4 name?",
     ),
     "no duplicate object": (
         "gives a duplicate no object",
@@ -702,9 +817,24 @@ _NAMING_FLAWS = {
     ),
 }
 
+
+def _explain_naming(failure: Failure) -> str:
+    iou, said, truth, _, _ = failure.case.arguments.values()
+    (row,) = failure.place
+    same = truth == said[row]
+    own, other = (show(max(iou[row, mask].tolist(), default=0)) for mask in (same, ~same))
+    kind, about = (int(result[row]) for result in failure.expected)
+    rule = [LOCALISATION, CLASS, DUPLICATE, BOTH, BACKGROUND].index(kind) + 1
+    facts = f"For detection {row}, `own` is {own} and `other` is {other}, so rule {rule} decides."
+    if failure.part:
+        return f"{facts} It is about object {about}. Which index do you give for that rule?"
+    return f"{facts} Are your two numbers the same, and does that rule give {KINDS[kind].upper()}?"
+
+
 NAME_ERRORS = with_symptoms(
     Exercise(
         id="name_errors",
+        explain=_explain_naming,
         cases=_naming_cases,
         reference=name_errors,
         mistakes=(*flawed(_flawed_naming, _NAMING_FLAWS), *slips(name_errors, "order")),
@@ -755,6 +885,7 @@ def _missed_cases(draw: Draw) -> Iterator[Case]:
     yield case("hits and untouched objects", 4, (HIT, a), (DUPLICATE, a), (HIT, b))
     yield case("an object with a class error", 4, (CLASS, b), (HIT, c))
     yield case("an object with a localisation error", 5, (LOCALISATION, a), (LOCALISATION, a))
+    yield case("a lone localisation error", 4, (HIT, a), (LOCALISATION, c))
     yield case("an object with only an error of both kinds", 4, (BOTH, c), (HIT, a))
     yield case("a hit followed by an error of both kinds", 4, (HIT, b), (BOTH, b))
     yield case("a background error", 5, (BACKGROUND, -1), (HIT, b))
@@ -782,10 +913,10 @@ def _flawed_missed(flaw: str, kinds: Tensor, objects: Tensor, num_objects: int) 
     missed = torch.ones(size, dtype=torch.bool)
     for rank, (kind, about) in enumerate(zip(kinds.tolist(), seen, strict=True)):
         if kind in excuses and not (flaw == "object 0" and about == 0):
-            missed[{"rank": rank, "clamped": max(about, 0)}.get(flaw, about)] = False
+            missed[{"rank": rank, "kind": kind, "clamped": max(about, 0)}.get(flaw, about)] = False
         elif flaw == "latest" and about >= 0:
             missed[about] = True
-    return ~missed if flaw == "inverted" else missed
+    return {"inverted": ~missed, "zeros": missed & False}.get(flaw, missed)
 
 
 _MISSED_FLAWS = {
@@ -799,7 +930,8 @@ _MISSED_FLAWS = {
     ),
     "last": (
         "-1 indexes the last object",
-        "A background error's -1 has been used as an index. Which kinds should you select first?",
+        "A background error's -1 has been used as an index, so it passed your test of the kind, if"
+        " there is one. Which kinds should you select first, and does `a == b or c` do that?",
     ),
     "inverted": ("marks the objects that were noticed", "What should True mean?"),
     "no class": (
@@ -818,8 +950,9 @@ _MISSED_FLAWS = {
     ),
     "none": (
         "misses every object",
-        "No detection counts for you. Can one be of all three kinds at once, and does your mask "
-        "ever change?",
+        "No detection counts for you. Are the three kinds joined by 'or', and does the result "
+        "reach your mask? If you use a set, does it hold numbers, and not tensors, which it never "
+        "finds again?",
     ),
     "duplicate": (
         "lets a duplicate excuse its object",
@@ -855,10 +988,32 @@ _MISSED_FLAWS = {
         "Clamping makes a -1 a safe index, but it then crosses off object 0. Which kinds should "
         "you select first?",
     ),
+    "kind": (
+        "crosses off the detection's kind",
+        "You index the objects by a detection's kind. Which tensor says what it is about?",
+    ),
+    "zeros": (
+        "misses no object",
+        "No object is ever missed for you. What should a flag be before any detection is looked "
+        "at?",
+    ),
 }
+
+
+def _explain_missed(failure: Failure) -> str:
+    (about,) = failure.place
+    kinds = failure.case["kinds"][failure.case["objects"] == about].tolist()
+    names = " and ".join(KINDS[kind].upper() for kind in kinds) or "no detection"
+    return (
+        f"Object {about} has {names} about it, so it is "
+        f"{'missed' if failure.expected[0][about] else 'not missed'}. "
+        "Which step of yours says otherwise?"
+    )
+
 
 FIND_MISSED = Exercise(
     id="find_missed",
+    explain=_explain_missed,
     cases=_missed_cases,
     reference=find_missed,
     mistakes=(*flawed(_flawed_missed, _MISSED_FLAWS), *slips(find_missed, "indices")),
@@ -876,6 +1031,9 @@ def _repair_cases(draw: Draw) -> Iterator[Case]:
     yield case("two loose boxes on one object", (LOCALISATION, c), (HIT, a), (LOCALISATION, c))
     yield case("two kinds on one object", (LOCALISATION, a), (CLASS, a), (BACKGROUND, -1))
     yield case("kinds that cannot be repaired", (BOTH, b), (HIT, a), (DUPLICATE, a), (CLASS, b))
+    yield case("a duplicate on an object with no hit", (DUPLICATE, c), (LOCALISATION, c))
+    yield case("a hit whose rank is not its object", (HIT, 1), (CLASS, 0), (CLASS, 1))
+    yield case("a class error on an object that is hit", (HIT, b), (CLASS, b))
     yield case("two objects by turns", (CLASS, 0), (CLASS, 7), (LOCALISATION, 0), (CLASS, 7))
     yield case("no detections")
 
@@ -903,12 +1061,17 @@ def _flawed_repairs(flaw: str, kinds: Tensor, objects: Tensor) -> Tensor:
         "claims": hit | earlier,
         "apart": hit | (earlier & (kinds[:, None] == kinds)),
         "unchecked": earlier & ~earlier,
+        "duplicates": hit | (kinds == DUPLICATE) | (earlier & fixable),
     }.get(flaw, hit | (earlier & fixable))
     repairs = fixable & ~(rivals & same).any(dim=1)
     return {
         "one": repairs & (repairs.cumsum(dim=0) == 1),
         "object 0": repairs & (objects > 0),
         "with hits": repairs | hit,
+        "ranks": fixable
+        & ~(earlier & fixable & same).any(dim=1)
+        & ~torch.isin(objects, torch.where(hit)[0]),
+        "precedence": repairs | (kinds == CLASS),
         "taken": fixable & (hit & same).any(dim=1),
     }.get(flaw, repairs)
 
@@ -974,10 +1137,44 @@ _REPAIR_FLAWS = {
         "repairs only objects that have a hit",
         "Your test is the wrong way round. Can an object be found twice?",
     ),
+    "duplicates": (
+        "lets a duplicate take an object",
+        "A DUPLICATE has used up its object. Which kind alone says that an object is found?",
+    ),
+    "ranks": (
+        "takes a hit's rank for its object",
+        "You rule out the objects whose index is a hit's place in the ranking. Which tensor says "
+        "what a hit is about?",
+    ),
+    "precedence": (
+        "repairs every class error",
+        "Only your LOCALISATION errors are tested for their object. Which binds tighter, `and` or "
+        "`or`?",
+    ),
 }
+
+
+def _explain_repairs(failure: Failure) -> str:
+    kinds, objects = failure.case.arguments.values()
+    (rank,) = failure.place
+    about = int(objects[rank])
+    if failure.expected[0][rank]:
+        reason = f"Object {about} has no HIT, and no earlier error that can be repaired"
+    elif kinds[rank] not in (CLASS, LOCALISATION):
+        reason = "That kind cannot be repaired"
+    elif (kinds[objects == about] == HIT).any():
+        reason = f"Object {about} has a HIT"
+    else:
+        reason = f"An earlier error about object {about} is repaired"
+    return (
+        f"You {'mark' if failure.got[0][rank] else 'pass over'} detection {rank}, of the kind "
+        f"{KINDS[kinds[rank]].upper()}. {reason}. Which of your tests says otherwise?"
+    )
+
 
 REPAIRABLE_ERRORS = Exercise(
     id="repairable_errors",
+    explain=_explain_repairs,
     cases=_repair_cases,
     reference=repairable_errors,
     mistakes=(

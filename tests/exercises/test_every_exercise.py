@@ -1,13 +1,16 @@
 """What must hold for each exercise, including any that is added later."""
 
+import dataclasses
 import functools
 
+import numpy as np
 import pytest
 
 import autograder
+from autograder.checks.calling import Outcome
 from autograder.checks.comparing import show
 from autograder.checks.exercise import Exercise
-from autograder.checks.judging import assess
+from autograder.checks.judging import assess, expected_result, judge
 from autograder.checks.pictures import draw_failure
 from autograder.exercises import all_exercises
 from tests.exercises.answers import RIGHT, WRONG
@@ -71,6 +74,31 @@ def test_nonsense_is_rejected_without_a_crash(exercise, nonsense):
     if nonsense is None:
         assert verdict.mistake is None
     draw_failure(exercise, *verdict.example)
+
+
+@pytest.mark.usefixtures("cases_drawn_once")
+@pytest.mark.parametrize(
+    "exercise", [each for each in all_exercises().values() if each.explain], ids=lambda e: e.id
+)
+def test_any_wrong_values_can_be_explained(exercise):
+    said = []
+
+    def explain(failure):
+        said.append(exercise.explain(failure))
+        return said[-1]
+
+    bare = dataclasses.replace(exercise, judge=None, mistakes=(), explain=explain)
+    for case in exercise.visible_cases():
+        right = expected_result(exercise, case)
+        parts = right if isinstance(right, tuple) else (right,)
+        for index, part in enumerate(
+            map(np.asarray, parts[: 1 if "then" in case.arguments else None])
+        ):
+            for wrong in part + 1, part == 0, part * np.nan:
+                answer = (*parts[:index], wrong, *parts[index + 1 :])
+                judge(bare, [case], [Outcome("returned", answer if len(parts) > 1 else wrong)])
+    assert any(said)
+    assert all(text.endswith("?") for text in said if text)
 
 
 def test_hidden_cases_are_new_values_of_the_visible_kinds(exercise):

@@ -79,6 +79,15 @@ def pooled(maps, *window, tolerance=0.0):
     return maps * (F.max_pool2d(maps, *window) - maps <= tolerance)
 
 
+def by_the_greatest(candidates, worth):
+    best, index = (candidates * worth).max(-2)
+    return index.where(best > 0, -1)
+
+
+def by_the_inverse(candidates, areas):
+    return by_the_greatest(candidates, 1 / areas[..., None])
+
+
 RIGHT = {
     "box_distances": [distances],
     "candidate_points": [candidates, partial(candidates, inside=lambda d: (d > 1e-6).all(-1))],
@@ -100,6 +109,7 @@ RIGHT = {
 
 WRONG = {
     "box_distances": [
+        ("works for plain rows only", lambda p, b: torch.cat([p - b[..., :2], b[..., 2:] - p], 1)),
         ("puts the sides in the wrong order", partial(distances, order="lrtb")),
         ("measures in strides", lambda points, boxes: distances(points / 8, boxes / 8)),
         ("takes absolute distances", lambda p, boxes: (boxes - torch.cat([p, p], -1)).abs()),
@@ -118,11 +128,13 @@ WRONG = {
         ("multiplies the distances", partial(candidates, inside=lambda d: d.prod(-1) > 0)),
     ],
     "match_smallest": [
+        ("mishandles vast or tiny areas", lambda c, a: by_the_greatest(c, 1e8 - a[..., None])),
+        ("mishandles an area of 0", by_the_inverse),
         ("chooses the first box", partial(painted, order=lambda a: torch.arange(len(a)))),
         ("chooses the largest box", partial(painted, order=lambda a: (-a).argsort(stable=True))),
         ("gives background points to box 0", partial(painted, empty=0)),
-        ("lets a large number stand for infinity", partial(smallest, never=1e8)),
-        ("takes the areas for whole numbers", lambda c, areas: smallest(c, areas.long())),
+        ("mishandles vast or tiny areas", partial(smallest, never=1e8)),
+        ("mishandles vast or tiny areas", lambda c, areas: smallest(c, areas.long())),
         (
             "gives a tie to the later box",
             partial(painted, order=lambda a: (-a).argsort(stable=True).flip(0)),
@@ -136,6 +148,10 @@ WRONG = {
         ("is slightly off everywhere", partial(central_with_eps, eps=0.1)),
     ],
     "draw_heatmaps": [
+        (
+            "is slightly off everywhere",
+            lambda c, s, *rest: RIGHT["draw_heatmaps"][0](c, s + 0.001, *rest),
+        ),
         ("adds the Gaussians", partial(bumps, merge=np.add)),
         ("overwrites the earlier Gaussian", partial(bumps, merge=lambda old, new: new)),
         ("draws unused slots", partial(bumps, skip=False)),
@@ -194,6 +210,7 @@ WRONG = {
         ),
     ],
     "decode_centres": [
+        ("clamps the sizes", lambda c, o, sizes, s: decode(c, o, sizes.clamp(min=1), s)),
         ("drops the offset", lambda c, o, sizes, s: decode(c, torch.zeros_like(o), sizes, s)),
         ("adds half a cell", lambda cells, *rest: decode(cells + 0.5, *rest)),
         ("stays in cells", lambda c, o, sizes, stride: decode(c, o, sizes, 1)),

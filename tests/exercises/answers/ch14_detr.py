@@ -189,6 +189,10 @@ WRONG = {
         ("lines the rows up with the columns", partial(new_zero_by_masking, down=(-1,))),
     ],
     "hungarian_match": [
+        (
+            "mishandles an image without objects",
+            lambda cost: match_by_trying_all(cost) if len(cost) else [],
+        ),
         ("matches greedily", match_by_sorting),
         (
             "lets objects choose in turn",

@@ -201,11 +201,15 @@ WRONG = {
         ("always uses an eps of 1e-5", partial(fold, spread=lambda v, e: (v + 1e-5) ** 0.5)),
     ],
     "scale_and_zero_point": [
+        (
+            "mishandles a very small scale",
+            lambda *given: (max(grid(*given)[0], 1e-8), grid(*given)[1]),
+        ),
         ("counts the codes and not the gaps", partial(grid, extra=1)),
         ("does not widen the range to 0", partial(grid, widen=False)),
         ("rounds the zero point down", partial(grid, whole=math.floor)),
         ("leaves the zero point unrounded", partial(grid, whole=float)),
-        ("takes a narrow range for an empty one", grid_with_tolerance),
+        ("mishandles a very small scale", grid_with_tolerance),
         ("assumes at most eight bits", partial(grid, whole=lambda place: min(255, round(place)))),
     ],
     "fake_quantize": [
@@ -218,7 +222,7 @@ WRONG = {
         ("does not clamp", lambda x, s, z, bits: RoundStraightThrough.apply(x / s) * s),
         (
             "guards the scale with an epsilon or a clamp",
-            lambda x, scale, *rest: rounding(x, torch.as_tensor(scale).clamp(min=0.01), *rest),
+            lambda x, scale, *rest: rounding(x, torch.as_tensor(scale).clamp(min=1e-5), *rest),
         ),
         ("always clamps at 255", lambda x, scale, zero, bits: rounding(x, scale, zero, 8)),
     ],

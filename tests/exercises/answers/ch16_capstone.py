@@ -151,6 +151,7 @@ WRONG = {
         ),
     ],
     "paired_interval": [
+        ("counts equal gains once", lambda a, b, coverage: interval(0, (b - a).unique(), coverage)),
         ("subtracts the wrong way round", lambda a, b, c: interval(b, a, c)),
         ("cuts the whole remainder from each end", lambda a, b, c: np.quantile(b - a, [1 - c, c])),
         ("does not interpolate", interval_by_index),
