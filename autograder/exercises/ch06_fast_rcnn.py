@@ -10,6 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from autograder.checks.clues import (
+    as_they_are,
+    one_part_wrong,
+    only_on,
+    same_factor,
+    when,
+    with_clues,
+)
 from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
@@ -22,6 +30,7 @@ from autograder.checks.gradients import (
     must_pass_gradients,
     two_terms,
 )
+from autograder.checks.symptoms import anything
 from course_lib import ops
 from course_lib.detectors.fast_rcnn import multitask_loss
 from course_lib.ops import IGNORED, NEGATIVE
@@ -312,7 +321,8 @@ def _region_mistakes(right: Function) -> tuple[Mistake, ...]:
         ),
         Mistake(
             "ignores the batch index",
-            "Every RoI has been read from the first image. What is the first number in its row?",
+            "Every RoI has been read from the first image. What is the first number in its"
+            " row, and does it reach the maps unscaled?",
             lambda maps, boxes, *rest: right(maps[:1].expand_as(maps), boxes, *rest),
         ),
         Mistake(
@@ -475,6 +485,7 @@ def _flawed_grid(flaw: str, feature: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     def neighbours(points: Tensor, cells: int) -> list[tuple[Tensor, Tensor]]:
         """The cell on each side of the points, and its weight."""
         points = points - 0.5 * (flaw == "centres")
+        points = points * cells / (cells - 1) - 0.5 if flaw == "stretched" else points
         last = min(feature.shape[1:]) - 1 if flaw == "sides" else cells - 1
         at = points if flaw in ("outside", "zeros", "extends", "unmoved") else points.clamp(0, last)
         low = {"extends": at.clamp(0, last), "unmoved": at, "round": at.round()}.get(
@@ -558,6 +569,12 @@ _GRID_FLAWS = {
     "centres": (
         "shifts by half a cell",
         "You read half a cell too far up and left. At which point does the value in row r and "
+        "column c stand?",
+    ),
+    "stretched": (
+        "stretches the points to the map's outer edges",
+        "That is what `grid_sample` gives without `align_corners=True`: 0 and H - 1 "
+        "become the map's outer edges. At which point does the value in row r and "
         "column c stand?",
     ),
     "crossed": (
@@ -644,6 +661,7 @@ def _flawed_align(
     steps = torch.arange(size * ratio) + {"corners": 0, "far corners": 1}.get(flaw, 0.5)
     steps = steps / (size if flaw == "bin steps" else size * ratio)
     steps = torch.linspace(0, 1, size * ratio) if flaw == "ends" else steps
+    sides = {"width": sides[:, :1], "height": sides[:, 1:]}.get(flaw, sides)
     xs, ys = (starts[..., None] * (flaw != "origin") + steps * sides[..., None]).unbind(dim=1)
     samples = bilinear_sample(maps, boxes[:, 0].long(), ys, xs)
     if flaw == "kernel":
@@ -707,6 +725,14 @@ _ALIGN_FLAWS = {
         "adds a cell to the RoI's size",
         "Your RoI is one cell too long, as if both end cells belonged to it. How long is the "
         "stretch from 2.5 to 4?",
+    ),
+    "width": (
+        "uses the width for both axes",
+        "Your samples cover a square as wide as the RoI. Which length spaces the ys?",
+    ),
+    "height": (
+        "uses the height for both axes",
+        "Your samples cover a square as high as the RoI. Which length spaces the xs?",
     ),
     "minimum": (
         "stretches a small RoI to one cell",
@@ -1272,13 +1298,74 @@ BREAK_INTERPOLATION = Exercise(
     mistakes=(_OUTSIDE, _BETWEEN, _ZERO),
 )
 
+_BIN_CLUES = (
+    one_part_wrong(
+        as_they_are,
+        "The bins' ends are right here, and their first cells are not. Is each a + ⌊iL"
+        " / n⌋, with i from 0, clamped to 0..cells?",
+        "The bins' first cells are right here, and their ends are not. Is each a + ⌈(i"
+        " + 1)L / n⌉, clamped to 0..cells?",
+    ),
+)
+_MIXES_ROIS = only_on(
+    ("RoIs from two images",),
+    "One RoI is right, but several are not. Does each use its own edges and the "
+    "image that its row names, and keep its place in the result?",
+)
+_POOL_CLUES = (
+    _MIXES_ROIS,
+    when(
+        lambda case, results: [np.isin(results[0], [0, *case["input"].flatten().tolist()])],
+        lambda expected, got: got[0].all(),
+        "Your values come from the map, but from the wrong cells. Does bin (i, j) take"
+        " its rows from the i-th bin of y1 and y2, and its columns from the j-th bin "
+        "of x1 and x2, once those are scaled?",
+    ),
+)
+_GRID_CLUES = (
+    only_on(
+        (
+            "the last row and column",
+            "points outside the map",
+            "a point just above the map",
+            "a point more than a cell past the map",
+            "a point more than a cell before the map",
+        ),
+        "This goes wrong only for points on or past the map's border. Does each move "
+        "to exactly 0 or H - 1 (W - 1 for x), and then get that cell's full value?",
+    ),
+    when(
+        as_they_are,
+        anything,
+        "At y = 1.25 and x = 2.6, rows 1 and 2 count for 0.75 and 0.25, and columns 2 "
+        "and 3 for 0.4 and 0.6. Do you read each of those four cells once, row first, "
+        "and multiply it by its own row's and column's weights?",
+    ),
+)
+_LOSS_CLUES = (
+    same_factor,
+    one_part_wrong(
+        as_they_are,
+        "The box loss is right here, and the class loss is not. Is it the "
+        "cross-entropy over all K + 1 logits of the regions that are not ignored, "
+        "summed, and divided by exactly their number?",
+        "The class loss is right here, and the box loss is not. Is it the smooth L1 "
+        "loss of each object's own class's offsets, summed, and divided as the class "
+        "loss is, with no weight?",
+    ),
+)
+
 EXERCISES = (
-    POOL_BINS,
-    must_pass_gradients(ROI_POOL, "edges between cells at stride 8", "input"),
-    must_pass_gradients(BILINEAR_GRID, "as many ys as xs", "feature"),
-    must_pass_gradients(ROI_ALIGN, "edges between cells at stride 8", "input"),
+    with_clues(POOL_BINS, *_BIN_CLUES),
+    must_pass_gradients(
+        with_clues(ROI_POOL, *_POOL_CLUES), "edges between cells at stride 8", "input"
+    ),
+    must_pass_gradients(with_clues(BILINEAR_GRID, *_GRID_CLUES), "as many ys as xs", "feature"),
+    must_pass_gradients(
+        with_clues(ROI_ALIGN, _MIXES_ROIS), "edges between cells at stride 8", "input"
+    ),
     LABEL_REGIONS,
     SMOOTH_L1_LOSS,
-    must_not_saturate(MULTITASK_LOSS),
+    with_clues(must_not_saturate(MULTITASK_LOSS), *_LOSS_CLUES),
     BREAK_INTERPOLATION,
 )

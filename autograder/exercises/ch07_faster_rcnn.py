@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from autograder.checks.clues import as_they_are, one_part_wrong, same_factor, with_clues
 from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import MANY_TIES, Draw
@@ -19,6 +20,7 @@ from autograder.checks.gradients import (
     must_pass_gradients,
     two_terms,
 )
+from autograder.checks.symptoms import Results
 from autograder.checks.ties import TIED, must_sort_stably, scores_picked
 from course_lib import ops
 from course_lib.detectors.faster_rcnn import rpn_loss
@@ -434,6 +436,23 @@ OFFSET_TARGETS = Exercise(
     mistakes=flawed(_flawed_targets, _TARGET_FLAWS),
 )
 
+
+def _by_kind(case: Case, results: Results) -> Results:
+    positive = case["matches"].numpy() >= 0
+    return [results[0][positive], results[0][~positive]]
+
+
+_TARGET_CLUES = (
+    one_part_wrong(
+        _by_kind,
+        "The anchors with no object are right here, and the positives are not. Does "
+        "`encode_boxes` get each one's own object, then the anchor, then the weights, "
+        "and is its result left as it is?",
+        "The positives are right here, and the other anchors are not. What should "
+        "every anchor whose match is below 0 get?",
+    ),
+)
+
 _EVEN_CHANCES = "twice as many of each kind as are needed"  # so each is drawn half the time
 _EVEN_COUNT = 8
 
@@ -516,8 +535,13 @@ _SAMPLE_FLAWS = {
     ),
     "places": (
         "takes a place in the list for an anchor",
-        "Only the first anchors of the row are ever drawn, whatever their kind. Is the third of "
-        "the positives the same as anchor 3?",
+        "For one kind at least, you draw among the first anchors of the row, whatever "
+        "those are. Is the third of the negatives, or of the positives, the same as "
+        "anchor 3?",
+    ),
+    "shared": (
+        "gives every image the same sample",
+        "All the rows of your result are equal. Does each image's draw go into its own row alone?",
     ),
     "first": (
         "always draws the same anchors",
@@ -570,6 +594,22 @@ def _miscounted(case: Case, drawn: np.ndarray, wanted: np.ndarray) -> str:
     longest = max(kind.sum(axis=1).max() for kind in kinds[:2])
     if drawn.any() and (matches[:, longest:] != IGNORED).any() and not drawn[..., longest:].any():
         return "places"
+    if len(matches) > 1 and (drawn == drawn[:, :1]).all():
+        return "shared"
+    for own, other, most_of_other in (0, 1, wanted[1]), (1, 0, wanted[0]):
+        # One kind is all there, and whatever else is drawn lies among the row's first places.
+        early = np.arange(matches.shape[1]) < kinds[other].sum(axis=1, keepdims=True)
+        counts = (drawn & kinds[own]).sum(axis=-1)
+        stray = drawn & ~kinds[own]
+        if (
+            (counts >= wanted[own]).all()
+            and (stray.sum(axis=-1) < most_of_other).any()
+            and not (stray & ~early).any()
+            and (kinds[other] & ~early).any()
+            and stray.any()
+            and ((counts > wanted[own]).any() or ignored.any())
+        ):
+            return "places"
     if ignored.any():
         if right_positives and (total <= count).all():
             return "ignored"
@@ -823,6 +863,20 @@ RPN_LOSS = Exercise(
 )
 
 
+_LOSS_CLUES = (
+    same_factor,
+    one_part_wrong(
+        as_they_are,
+        "The box loss is right here, and the objectness loss is not. Is it the "
+        "cross-entropy of each sampled logit against `positive`, summed, and divided "
+        "by exactly the number sampled?",
+        "The objectness loss is right here, and the box loss is not. Is it the smooth "
+        "L1 loss of the sampled positives, summed, and divided by exactly the number "
+        "sampled, with no weight?",
+    ),
+)
+
+
 def _proposal_cases(draw: Draw) -> Iterator[Case]:
     def case(name: str, *ranked: tuple[float, ...], shift: int = -2, **settings: Any) -> Case:
         order, scale = draw.order(len(ranked)), draw.integer(2, 4)
@@ -905,10 +959,12 @@ def _flawed_proposals(
     best = best[
         : {"no first limit": None, "early": min(before_nms, after_nms)}.get(flaw, before_nms)
     ]
-    best = best if flaw == "small last" else best[large[best]]
+    unfiltered, best = best, best if flaw == "small last" else best[large[best]]
     compared = (boxes if flaw == "clips last" else clipped)[best]
     threshold = {"no nms": 1.0, "fixed": 0.7}.get(flaw, iou_threshold)
     kept = nms(compared, scores[: len(best)] if flaw == "scores" else scores[best], threshold)
+    if flaw in ("unfiltered", "originals"):
+        return clipped[unfiltered[kept] if flaw == "unfiltered" else kept][:after_nms]
     best = best[kept]
     best = best[large[best]][: None if flaw == "no last limit" else after_nms]
     return {"indices": kept[:after_nms], "raw": boxes[best]}.get(flaw, clipped[best])
@@ -917,7 +973,8 @@ def _flawed_proposals(
 _PROPOSAL_FLAWS = {
     "ascending": (
         "starts from the worst scores",
-        "Your list starts with the lowest score. Which way does `argsort` sort by default?",
+        "Your list starts with the lowest score. Which way does `argsort` sort by "
+        "default, and which end should come first?",
     ),
     "no first limit": (
         "ignores the limit before NMS",
@@ -993,7 +1050,10 @@ _PROPOSAL_FLAWS = {
         "clips to the last pixel",
         "You clip at the width or the height minus 1. Where does the image's last pixel end?",
     ),
-    "no minimum": ("keeps small boxes", "A thin box has got through. Where is `min_side` used?"),
+    "no minimum": (
+        "keeps small boxes",
+        "A thin box has got through. Are x2 - x1 and y2 - y1 compared with `min_side`?",
+    ),
     "one pixel": (
         "fixes the minimum at one pixel",
         "A box that is thinner than `min_side` has got through. Where is that argument used?",
@@ -1032,6 +1092,16 @@ _PROPOSAL_FLAWS = {
     "square": (
         "clips x and y to one length",
         "Your proposals reach below a wide image. Which number of `size` limits y?",
+    ),
+    "unfiltered": (
+        "indexes the boxes from before the filter",
+        "You pick from a list that still holds the small boxes. Which list do the "
+        "indices from `nms` count in?",
+    ),
+    "originals": (
+        "indexes the boxes as they came",
+        "You pick from the boxes in their first order. Which list do the indices from "
+        "`nms` count in?",
     ),
     "flipped": (
         "breaks ties towards the last",
@@ -1102,9 +1172,9 @@ BREAK_PROPOSALS = Exercise(
 EXERCISES = (
     must_pass_gradients(FLATTEN_HEAD, "two scores in each cell", "output"),
     RESCUE_BEST_ANCHORS,
-    OFFSET_TARGETS,
+    with_clues(OFFSET_TARGETS, *_TARGET_CLUES),
     SAMPLE_BALANCED,
-    must_not_saturate(RPN_LOSS),
+    with_clues(must_not_saturate(RPN_LOSS), *_LOSS_CLUES),
     must_sort_stably(SELECT_PROPOSALS, _scores_proposed),
     BREAK_PROPOSALS,
 )

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from autograder.checks.batches import BATCH, must_take_batches, two_images
-from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.clues import as_they_are, one_part_wrong, only_on, when, with_clues
+from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
 from autograder.checks.gradients import WithGradients, cut_off, must_pass_gradients
+from autograder.checks.symptoms import Results, agree, not_finite
 from course_lib import ops
 from course_lib.ops import yolo_grid
 
@@ -46,6 +48,7 @@ def _flawed_split(flaw: str, grid: Tensor, predictors: int) -> tuple[Tensor, ...
         "squeezed": (codes.squeeze(-2), confidences.squeeze(-1)),
         "sigmoid": (codes, confidences.sigmoid()),
         "order": (confidences, codes),
+        "stacked last": (codes.mT, confidences),
         "every fifth": (codes, grid[..., 4::5]),
         "merged": (rows[None].flatten(0, -3)[..., :4], rows[None].flatten(0, -3)[..., 4]),
     }.get(flaw, (codes, confidences))
@@ -55,6 +58,8 @@ def _flawed_split(flaw: str, grid: Tensor, predictors: int) -> tuple[Tensor, ...
         "after 5": grid[..., 5:],
         "after 4B": grid[..., 4 * predictors :],
         "after 10": grid[..., 10:],
+        "one late": classes[..., 1:],
+        "one early": grid[..., 5 * predictors - 1 :],
         "softmax": classes.softmax(dim=-1),
     }.get(flaw, classes)
     return codes, confidences, classes
@@ -110,6 +115,16 @@ SPLIT_GRID = Exercise(
                 "starts the classes after 4B numbers",
                 "Your classes begin too early. How many numbers has each predictor?",
             ),
+            "one late": (
+                "loses the first class",
+                "Your classes begin one too late. The predictors fill 0 to 5B - 1: which index"
+                " comes next?",
+            ),
+            "one early": (
+                "takes the last confidence for a class",
+                "Your classes begin one too early. The predictors fill 0 to 5B - 1: which "
+                "index comes next?",
+            ),
             "classes first": (
                 "takes the classes first",
                 "You read the C classes from the front of a cell. What does the docstring put "
@@ -151,6 +166,11 @@ SPLIT_GRID = Exercise(
                 "You take every fifth number of the whole cell, so some classes are among your "
                 "confidences. Where do the predictors end?",
             ),
+            "stacked last": (
+                "puts the predictors' axis last",
+                "The predictors' axis comes after the four numbers. Along which axis should "
+                "they be stacked?",
+            ),
             "merged": (
                 "merges the leading axes",
                 "The values are right, but the leading axes have become one. Which axes should "
@@ -161,11 +181,49 @@ SPLIT_GRID = Exercise(
 )
 
 
+_SPLIT_CLUES = (
+    when(
+        lambda case, results: [np.isin(r, case["grid"].numpy()) for r in results],
+        lambda expected, got: not all(part.all() for part in got),
+        "Your results hold numbers that are not in `grid`. Does the docstring ask for "
+        "more than slicing and reshaping?",
+    ),
+    one_part_wrong(
+        as_they_are,
+        "Only the codes are wrong here. Predictor b's numbers begin at 5b: which of "
+        "them are its box, and what shape do the B boxes make?",
+        "Only the confidences are wrong here. Predictor b's numbers begin at 5b: which"
+        " of them is its confidence, and what shape do the B of them make?",
+        "Only the classes are wrong here. How many numbers do the B predictors take "
+        "up, and which slice holds all the rest?",
+    ),
+)
+
+
 def _box_in_cell(draw: Draw, column: int, row: int, cell: int, reach: float = 0.4) -> Tensor:
     """(1, 4) a box centred well inside a cell, which extends about `reach` cells each way."""
     centre = (torch.tensor([column, row]) + torch.tensor(draw.distinct(2, 2, 8)) / 10) * cell
     half = (torch.tensor(draw.distinct(2, 5, 10)) * reach * cell / 10).round()
     return torch.cat([centre.round() - half, centre.round() + half])[None]
+
+
+_PAST_THE_BORDER = (
+    "a centre on the right border",
+    "a centre on the bottom border",
+    "a centre past the left border",
+    "a centre far past the top border",
+    "a centre far past the right border",
+    "a box larger than the image",
+)
+_FRACTIONS = (
+    "a centre just short of a line",
+    "a box smaller than a pixel",
+    "a line between cells that splits a pixel",
+    "corners between pixels",
+    "a centre on the line between two cells",
+    "another centre on a line",
+)
+_NO_WIDTH = "a box with no width"
 
 
 def _placed_boxes(draw: Draw) -> Iterator[Case]:
@@ -202,15 +260,21 @@ def _placed_boxes(draw: Draw) -> Iterator[Case]:
     large = torch.tensor([[-20.0 - w, -60, 160, 150 + h]])
     yield Case("a box larger than the image", boxes=large, **exact)
 
+    between = torch.tensor([[31.75 - w, 63.5 - h, 32.5 + w, 64.75 + h]])
+    yield Case("corners between pixels", boxes=between, **exact)
+    yield Case(_NO_WIDTH, boxes=torch.tensor([[inside, 70.0, inside, 70 + h]]), **exact)
+
     # Cells are 12.4 pixels wide, so 12.5 is just inside the second, and 37 just inside the third.
     straddling = torch.tensor([[12.0 - w, 37 - h, 13 + w, 37 + h]])
     yield Case("a line between cells that splits a pixel", boxes=straddling, side=62, cells=5)
 
 
 def _flawed_cells(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
+    boxes = {"clipped": boxes.clamp(0, side), "whole corners": boxes.trunc()}.get(flaw, boxes)
     near, far = boxes[..., :2], boxes[..., 2:]
     points = {
         "corner": near,
+        "far corner": far,
         "sum": near + far,
         "half size": (far - near) / 2,
         "size": near + far / 2,
@@ -237,6 +301,8 @@ def _flawed_cells(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
         return found % cells if flaw == "wraps" else found.clamp(min=0)
     if flaw != "overflow":
         found = found.clamp(min=None if flaw == "underflow" else 0, max=cells - (flaw != "to S"))
+    if flaw == "one index":
+        return found[..., 1] * cells + found[..., 0]
     return {"swap": found.flip(-1), "float": found.float()}.get(flaw, found)
 
 
@@ -255,6 +321,25 @@ CENTRE_CELLS = Exercise(
             "corner": (
                 "picks the cell by the corner",
                 "That is the cell of the top-left corner. Which point of a box decides its cell?",
+            ),
+            "far corner": (
+                "picks the cell by the far corner",
+                "That is the cell of the bottom-right corner. Which point of a box decides its"
+                " cell?",
+            ),
+            "clipped": (
+                "clips the box first",
+                "Clipping a box to the image moves its centre. What does the docstring keep "
+                "within limits?",
+            ),
+            "whole corners": (
+                "truncates the corners",
+                "That is the result for corners cut down to whole pixels. At which step should"
+                " the fractions go?",
+            ),
+            "one index": (
+                "returns one index for a cell",
+                "That is row × S + column. How many numbers does the docstring ask for?",
             ),
             "overflow": ("overflows at the edge", _AT_THE_BORDER),
             "truncated": ("truncates and does not clamp", _AT_THE_BORDER),
@@ -318,8 +403,8 @@ CENTRE_CELLS = Exercise(
             ),
             "no side": (
                 "does not divide by the side",
-                "Every centre has been sent to the border. The boxes are in pixels: how many of "
-                "those make one cell?",
+                "Every centre has been sent to the border, so your scale is too large. The "
+                "boxes are in pixels: how many of those make one cell?",
             ),
             "one fewer": (
                 "scales by S - 1",
@@ -333,11 +418,12 @@ CENTRE_CELLS = Exercise(
             "earlier": (
                 "gives a line to the earlier cell",
                 "A centre on the line between two cells has gone to the earlier. Which does the "
-                "docstring choose?",
+                "docstring choose, and does an epsilon or a `+ 1` of yours move the line?",
             ),
             "nudged": (
                 "adds an epsilon",
-                "A centre just short of a line has crossed it. Does rounding down need any help?",
+                "A centre just short of a line has crossed it. Does an epsilon or a rounding "
+                "of yours move it before it is rounded down?",
             ),
             "448": (
                 "assumes 448 pixels",
@@ -366,10 +452,27 @@ CENTRE_CELLS = Exercise(
 )
 
 
+_CELL_CLUES = (
+    only_on(
+        _PAST_THE_BORDER,
+        "This goes wrong only where a box reaches over the image's border. Is the "
+        "centre that of the whole box, and does every index below 0 become 0, and "
+        "every one above S - 1 become S - 1?",
+    ),
+    only_on(
+        _FRACTIONS,
+        "This goes wrong only for a centre within a pixel of a line. Is a cell exactly"
+        " side / S wide, and is nothing rounded until the centre is in cells?",
+    ),
+)
+
+
 def _flawed_codes(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
+    boxes = boxes.clamp(0, side) if flaw == "clipped" else boxes
     given = boxes if flaw == "format" else ops.xyxy_to_cxcywh(boxes)
     centres, sizes = (given / side).split(2, dim=-1)
-    corners = yolo_grid.centre_cells(boxes, side, cells)
+    asked = ops.xyxy_to_cxcywh(boxes) if flaw == "converted" else boxes
+    corners = yolo_grid.centre_cells(asked, side, cells)
     offsets = centres * cells - corners
     offsets = {
         "image": centres,
@@ -383,6 +486,7 @@ def _flawed_codes(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
         "swap": centres * cells - corners.flip(-1),
         "corner": boxes[..., :2] / side * cells - corners,
         "backwards": -offsets,
+        "whole cell": centres * side / (side // cells) - corners,
         "clamped": offsets.clamp(0, 1),
     }.get(flaw, offsets)
     roots = {
@@ -398,7 +502,8 @@ def _flawed_codes(flaw: str, boxes: Tensor, side: float, cells: int) -> Tensor:
         "at least": sizes.clamp(min=1 / side).sqrt(),
         "at most": sizes.clamp(max=1).sqrt(),
     }.get(flaw, sizes.sqrt())
-    return torch.cat([offsets, roots], dim=-1)
+    codes = torch.cat([offsets.sqrt() if flaw == "all roots" else offsets, roots], dim=-1)
+    return codes.unflatten(-1, (2, 2)).mT if flaw == "stacked" else codes
 
 
 ENCODE_GRID_BOXES = Exercise(
@@ -453,8 +558,8 @@ ENCODE_GRID_BOXES = Exercise(
             ),
             "no cell": (
                 "does not subtract the cell",
-                "Your x and y are in cells, but start from the image's corner. From which corner "
-                "are they measured?",
+                "Your x and y are in cells, but start from the image's corner. Do you subtract"
+                " the box's own cell, and does `centre_cells` get the box in pixels?",
             ),
             "units": (
                 "subtracts cells from a fraction",
@@ -512,11 +617,56 @@ ENCODE_GRID_BOXES = Exercise(
                 "You take the cell's index from a centre in pixels. In what unit must the centre "
                 "be first?",
             ),
+            "clipped": (
+                "clips the box first",
+                "Those are the codes of the box clipped to the image. Does the docstring clip it?",
+            ),
+            "converted": (
+                "asks for the cell of a converted box",
+                "That is the result if `centre_cells` is given (cx, cy, w, h). Which format "
+                "does it take?",
+            ),
+            "whole cell": (
+                "rounds the cell's size",
+                "Your cells are a whole number of pixels wide. How wide is each of 5 cells "
+                "across 62 pixels?",
+            ),
+            "all roots": (
+                "takes the root of x and y too",
+                "All four of your numbers are roots. Which two should be?",
+            ),
+            "stacked": (
+                "stacks the two pairs",
+                "The values are right, but two by two. How does `cat` differ from `stack`?",
+            ),
             "log": (
                 "takes the logarithm of the size",
                 "Your last two numbers are ln w and ln h. What does YOLOv1 predict?",
             ),
         },
+    ),
+)
+
+
+_CODE_CLUES = (
+    only_on(
+        (_NO_WIDTH, "a box smaller than a pixel"),
+        "This goes wrong only for a side of 0 or nearly 0. Targets need no gradient: "
+        "does their root need an epsilon or a clamp, and is anything rounded?",
+    ),
+    only_on(
+        _PAST_THE_BORDER,
+        "This goes wrong only where a box reaches over the image's border. There x and"
+        " y may be below 0, or 1 and above, and w and h above 1. Does a step of yours "
+        "limit them?",
+    ),
+    one_part_wrong(
+        lambda case, results: np.split(results[0], 2, axis=-1),
+        "The roots are right here, and (x, y) is not. Is the centre the exact middle "
+        "of the corners, and is it in cells, each side / S pixels wide, when you "
+        "subtract `centre_cells(boxes, side, cells)`?",
+        "x and y are right here, and the roots are not. Do you take the far corner "
+        "minus the near one, divide that by `side`, and then take its square root?",
     ),
 )
 
@@ -533,10 +683,15 @@ def _decoding_cases(draw: Draw) -> Iterator[Case]:
     yield Case("negative outputs", codes=-codes(2, 2, 3), side=side)
     yield Case("outputs above 1", codes=1 + 2 * codes(2, 2, 1), side=side)
     yield Case("a batch of two images", codes=codes(2, 3, 3, 2), side=side)
+    yield Case("two leading axes", codes=codes(3, 1, 2, 2, 1), side=side)
+    yield Case("a side that the cells do not divide", codes=codes(2, 2, 1), side=side + 1)
 
 
 def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
     cells = codes.shape[0 if flaw == "batch" else -3]
+    side = 448 if flaw == "448" else side
+    if flaw == "no axis" and cells > 1:
+        raise ValueError("the cells' corners do not line up with the codes")
     steps = torch.arange(cells).float()
     corners = torch.cartesian_prod(steps, steps).reshape(cells, cells, 1, 2).flip(-1)
     corners = {
@@ -544,6 +699,8 @@ def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
         "swap": corners.flip(-1),
         "middle": corners + 0.5,
         "columns": corners[..., :1],
+        "rows": corners[..., 1:],
+        "from 1": corners + 1,
     }.get(flaw, corners)
     given = {"unit range": codes.clamp(0, 1), "relu": codes.relu()}.get(flaw, codes)
     offsets, roots = given.split(2, dim=-1)
@@ -552,7 +709,8 @@ def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
         "inside": offsets.clamp(0, 1),
         "whole image": offsets * cells,
     }.get(flaw, offsets)
-    centres = (corners + offsets) / (1 if flaw == "no S" else cells)
+    cell = {"no S": 1, "whole cell": side // cells / side}.get(flaw, 1 / cells)
+    centres = (corners + offsets) * cell
     sizes = {
         "no square": roots,
         "doubled": 2 * roots,
@@ -568,7 +726,8 @@ def _flawed_boxes(flaw: str, codes: Tensor, side: float) -> Tensor:
     }.get(flaw, roots**2)
     centres = centres + sizes / 2 if flaw == "corner" else centres
     boxes = torch.cat([centres, sizes], dim=-1) * (1 if flaw == "fractions" else side)
-    boxes = boxes if flaw == "format" else ops.cxcywh_to_xyxy(boxes)
+    convert = ops.xyxy_to_cxcywh if flaw == "converter" else ops.cxcywh_to_xyxy
+    boxes = boxes if flaw == "format" else convert(boxes)
     boxes = {"clipped": boxes.clamp(0, side), "flat": boxes.flatten(-4, -2)}.get(flaw, boxes)
     return codes.copy_(boxes) if flaw == "in place" else boxes
 
@@ -629,6 +788,35 @@ DECODE_GRID_BOXES = Exercise(
                 "adds the column to y as well",
                 "Your centres move down as the column grows. Along which axis of `codes` "
                 "does y grow?",
+            ),
+            "rows": (
+                "adds the row to x as well",
+                "Your centres move right as the row grows. Along which axis of `codes` does x "
+                "grow?",
+            ),
+            "from 1": (
+                "counts the cells from 1",
+                "Every centre is a whole cell too far right and down. Where is the first "
+                "cell's corner?",
+            ),
+            "whole cell": (
+                "rounds the cell's size",
+                "Your cells are a whole number of pixels wide. How does `//` differ from `/`?",
+            ),
+            "converter": (
+                "converts the wrong way",
+                "That is what `xyxy_to_cxcywh` makes of a centre and a size. Which format do "
+                "you have, and which do you want?",
+            ),
+            "448": (
+                "assumes 448 pixels",
+                "That is right for the paper's image only. Which argument holds the side?",
+            ),
+            "no axis": (
+                "does not line the cells up with the codes",
+                "One cell works, but more do not. The x values have the shape (..., S, S, B), "
+                "with the predictors last. Have your columns the shape (1, S, 1) and your rows"
+                " (S, 1, 1), with S taken from the right axis?",
             ),
             "inside": (
                 "clamps the offsets",
@@ -704,6 +892,40 @@ DECODE_GRID_BOXES = Exercise(
     ),
 )
 
+
+def _centres_and_sizes(case: Case, results: Results) -> Results:
+    near, far = np.split(results[0], 2, axis=-1)
+    # Rounding errors are relative to the image's side, so no value is left near 0.
+    return [(near + far) / 2 + case["side"], far - near + case["side"]]
+
+
+_BOX_CLUES = (
+    only_on(
+        ("negative outputs", "outputs above 1", "all outputs zero"),
+        "This goes wrong only for outputs of 0, below 0 or above 1. Does the docstring"
+        " ask for any clamp, `abs` or epsilon?",
+    ),
+    only_on(
+        ("a batch of two images", "two leading axes"),
+        "That works for one grid, but not with more axes in front. Do you count every "
+        "axis from the end?",
+    ),
+    one_part_wrong(
+        _centres_and_sizes,
+        "The sizes are right here, and the centres are not. Do you add the column, 0 "
+        "to S - 1, to x and the row to y, and then multiply each whole sum by side / "
+        "S?",
+        "The centres are right here, and the sizes are not. Is each just the square of"
+        " its root, times `side`?",
+    ),
+    when(
+        lambda case, results: np.split(results[0], 2, axis=-1),
+        lambda expected, got: agree(expected[0], got[0]),
+        "x1 and y1 are right here, and x2 and y2 are not. Have you overwritten the "
+        "centre by the time that you need it for them?",
+    ),
+)
+
 _OBJECT, _GOOD, _FAIR, _POOR = (2, 2, 12, 8), (3, 2, 12, 9), (4, 3, 14, 8), (6, 4, 8, 6)
 _MISS, _OTHER_MISS = (14, 10, 17, 12), (13, 0, 15, 1)
 
@@ -746,10 +968,18 @@ def _flawed_choice(
         return torch.nn.functional.one_hot(iou.argmax(dim=-1)).bool() & here, iou
     if flaw == "no axis":
         return best & occupied, iou
+    if flaw == "two":
+        return torch.nn.functional.one_hot(iou.argmax(dim=-1), 2).bool() & here, iou
+    if flaw == "converted":
+        return yolo_grid.responsible_predictors(ops.cxcywh_to_xyxy(pred_boxes), gt_boxes, occupied)
+    if flaw == "one IoU":
+        return yolo_grid.responsible_predictors(pred_boxes[..., :1, :], gt_boxes, occupied)
     apart = ops.xyxy_to_cxcywh(pred_boxes - gt_boxes[..., None, :])[..., :2].norm(dim=-1)
     chosen = {
         "all": here.expand_as(right),
         "empty": best,
+        "inverted": best & ~here,
+        "good enough": here & (iou > 0.5),
         "ties": here & (iou == iou.amax(dim=-1, keepdim=True)),
         "worst": here & (place == iou.argmin(dim=-1, keepdim=True)),
         "threshold": right & (iou >= 0.5),
@@ -763,9 +993,24 @@ def _flawed_choice(
         "best only": iou.amax(dim=-1),
         "masked": iou * here,
         "chosen": iou * right,
+        "squeezed": iou.squeeze(),
         "extra axis": iou[..., None],
     }
     return (iou, chosen) if flaw == "order" else (chosen, ious.get(flaw, iou))
+
+
+_NUMBERS = Mistake(
+    "returns numbers for a mask",
+    "The choice is right, but as an index a 1 picks item 1 and does not mean true. Which `dtype` "
+    "does the docstring ask for?",
+)
+
+
+def _judge_choice(case: Case, answer: Data) -> None:
+    expected = yolo_grid.responsible_predictors(*case.arguments.values())
+    compare(tuple(part.numpy() for part in expected), answer)
+    if (kind := as_array(as_parts(answer, 2)[0]).dtype) != np.bool_:
+        raise Wrong(f"result 1 of 2 should hold True and False, not {kind}", _NUMBERS)
 
 
 _NEEDS_A_PREDICTOR = (
@@ -778,81 +1023,145 @@ RESPONSIBLE_PREDICTORS = Exercise(
     cases=_responsibility_cases,
     reference=yolo_grid.responsible_predictors,
     picture=lambda case, answer: {"object": case["gt_boxes"], "predictors": case["pred_boxes"]},
-    mistakes=flawed(
-        _flawed_choice,
-        {
-            "all": (
-                "makes every predictor responsible",
-                "All of an occupied cell's predictors are marked, so they would all learn the "
-                "same box. How many should answer for one object?",
-            ),
-            "empty": (
-                "chooses a predictor in empty cells",
-                "An empty cell has a best predictor too, but nothing to answer for. "
-                "Which argument tells you that?",
-            ),
-            "ties": (
-                "marks both predictors of a tie",
-                "Comparing with the largest IoU marks every predictor that ties for it. "
-                "What gives the position of just the first?",
-            ),
-            "worst": (
-                "chooses the worst fit",
-                "That is the predictor with the lowest IoU. Is IoU a distance or an agreement?",
-            ),
-            "threshold": ("asks for an IoU of 0.5", _NEEDS_A_PREDICTOR),
-            "overlap": ("asks for some overlap", _NEEDS_A_PREDICTOR),
-            "best only": (
-                "returns only the best IoU",
-                "The choice is right, but there is one IoU for each cell. Whose IoUs are wanted?",
-            ),
-            "masked": (
-                "zeroes the IoUs of empty cells",
-                "The choice is right. Does the docstring ask you to mask the IoUs as well?",
-            ),
-            "no axis": (
-                "lines `occupied` up with the predictors",
-                "One cell is right, but with several, `occupied` masks predictors and not cells. "
-                "Broadcasting matches axes from the end: what shape must it have?",
-            ),
-            "last": (
-                "gives a tie to the last predictor",
-                "Of two equal predictors you took the later. Which does the docstring choose?",
-            ),
-            "first": (
-                "always chooses the first predictor",
-                "The first predictor is marked, however the others fit. Over which axis do you "
-                "compare the IoUs?",
-            ),
-            "nearest": (
-                "chooses by the distance of the centres",
-                "That is the predictor whose centre is nearest. Which measure does the docstring "
-                "name?",
-            ),
-            "index": (
-                "returns the predictor's index",
-                "That says which predictor is best, with one number for each cell. What shape and "
-                "type should the first result have?",
-            ),
-            "chosen": (
-                "zeroes the other predictors' IoUs",
-                "The choice is right, but only the chosen predictors have an IoU. Whose IoUs are "
-                "wanted?",
-            ),
-            "extra axis": (
-                "keeps an axis of size 1",
-                "The IoUs still have the axis of the one object. What shape should they have?",
-            ),
-            "order": (
-                "returns the IoUs first",
-                "Both results are right. Which does the docstring put first?",
-            ),
-            "width": (
-                "lets `one_hot` guess the number of predictors",
-                "`one_hot` makes columns only up to the largest index that it is given. What can "
-                "tell it how many there are?",
-            ),
-        },
+    judge=_judge_choice,
+    mistakes=(
+        _NUMBERS,
+        *flawed(
+            _flawed_choice,
+            {
+                "all": (
+                    "makes every predictor responsible",
+                    "All of an occupied cell's predictors are marked, so they would all learn the "
+                    "same box. How many should answer for one object?",
+                ),
+                "empty": (
+                    "chooses a predictor in empty cells",
+                    "An empty cell has a best predictor too, but nothing to answer for. "
+                    "Which argument tells you that?",
+                ),
+                "ties": (
+                    "marks both predictors of a tie",
+                    "Comparing with the largest IoU marks every predictor that ties for it. "
+                    "What gives the position of just the first?",
+                ),
+                "worst": (
+                    "chooses the worst fit",
+                    "That is the predictor with the lowest IoU. Is IoU a distance or an agreement?",
+                ),
+                "threshold": ("asks for an IoU of 0.5", _NEEDS_A_PREDICTOR),
+                "overlap": ("asks for some overlap", _NEEDS_A_PREDICTOR),
+                "best only": (
+                    "returns only the best IoU",
+                    "The choice is right, but there is one IoU for each cell. Whose IoUs are "
+                    "wanted?",
+                ),
+                "masked": (
+                    "zeroes the IoUs of empty cells",
+                    "The choice is right. Does the docstring ask you to mask the IoUs as well?",
+                ),
+                "no axis": (
+                    "lines `occupied` up with the predictors",
+                    "One cell is right, but with several, `occupied` masks predictors and not "
+                    "cells. Broadcasting matches axes from the end: what shape must it have?",
+                ),
+                "last": (
+                    "gives a tie to the last predictor",
+                    "Of two equal predictors you took the later. Which does the docstring choose?",
+                ),
+                "first": (
+                    "always chooses the first predictor",
+                    "The first predictor is marked, however the others fit. Over which axis do you "
+                    "compare the IoUs?",
+                ),
+                "nearest": (
+                    "chooses by the distance of the centres",
+                    "That is the predictor whose centre is nearest. Which measure does the "
+                    "docstring name?",
+                ),
+                "index": (
+                    "returns the predictor's index",
+                    "That says which predictor is best, with one number for each cell. What shape "
+                    "and type should the first result have?",
+                ),
+                "chosen": (
+                    "zeroes the other predictors' IoUs",
+                    "The choice is right, but only the chosen predictors have an IoU. Whose IoUs "
+                    "are wanted?",
+                ),
+                "extra axis": (
+                    "keeps an axis of size 1",
+                    "The IoUs still have the axis of the one object. What shape should they have?",
+                ),
+                "order": (
+                    "returns the IoUs first",
+                    "Both results are right. Which does the docstring put first?",
+                ),
+                "two": (
+                    "assumes two predictors",
+                    "That is right for two predictors only. Which axis of `pred_boxes` gives B?",
+                ),
+                "converted": (
+                    "converts the predicted boxes",
+                    "Those are the IoUs if `pred_boxes` is read as (cx, cy, w, h). In which format"
+                    " does it come?",
+                ),
+                "one IoU": (
+                    "keeps only the first predictor's IoU",
+                    "Only the first predictor is left. Which axis of `box_iou`'s result has length"
+                    " 1, and which do you remove?",
+                ),
+                "inverted": (
+                    "chooses in the empty cells only",
+                    "Empty cells have a predictor, and occupied ones have none. What does true "
+                    "mean in `occupied`?",
+                ),
+                "good enough": (
+                    "chooses by a threshold",
+                    "You mark every predictor whose IoU is above 0.5, and no other. How many "
+                    "should answer for one object, however they fit?",
+                ),
+                "squeezed": (
+                    "squeezes every axis of size 1",
+                    "The IoUs have lost every axis of length 1, as a bare `squeeze()` leaves them."
+                    " Which one axis should go?",
+                ),
+                "width": (
+                    "lets `one_hot` guess the number of predictors",
+                    "`one_hot` makes columns only up to the largest index that it is given. What "
+                    "can tell it how many there are?",
+                ),
+            },
+        ),
+    ),
+)
+
+_CHOICE_CLUES = (
+    only_on(
+        (
+            "an occupied cell and an empty one",
+            "an empty cell and an occupied one",
+            "two rows of three cells",
+        ),
+        "One cell is right, but several are not. Does each cell choose among its own "
+        "predictors, with every axis counted from the end? `[:, None]`, `dim=1`, an "
+        "`argmax` with no axis and `[..., indices]` all mix cells.",
+    ),
+    only_on(
+        (
+            "two fits that differ very little",
+            "a predictor that barely touches",
+            "three predictors, the last two equal",
+            "neither touches the object",
+        ),
+        "This goes wrong only where two IoUs are equal or nearly so. `argmax` gives "
+        "the first of the largest: does it need an epsilon or any rounding?",
+    ),
+    one_part_wrong(
+        as_they_are,
+        "The IoUs are right here, and the choice is not. Is there exactly one True in "
+        "each occupied cell, at its first largest IoU, and none in an empty one?",
+        "The choice is right here, and the IoUs are not. Are they just what `box_iou` "
+        "gives, for every predictor of every cell, without the object's axis?",
     ),
 )
 
@@ -889,9 +1198,11 @@ def _flawed_box_loss(flaw: str, codes: Tensor, gt_codes: Tensor, responsible: Te
         codes, gt_codes = (
             torch.cat([x[..., :2], x[..., 2:] ** power], -1) for x in (codes, gt_codes)
         )
-    codes = {"clamped": codes.clamp(min=0), "zeroed": codes * responsible[..., None]}.get(
-        flaw, codes
-    )
+    codes = {
+        "clamped": codes.clamp(min=0),
+        "zeroed": codes * responsible[..., None],
+        "sigmoid": codes.sigmoid(),
+    }.get(flaw, codes)
     errors = codes - (gt_codes if flaw == "no axis" else gt_codes[..., None, :])
     rows = {
         "absolute": errors.abs().sum(dim=-1),
@@ -915,6 +1226,8 @@ def _flawed_box_loss(flaw: str, codes: Tensor, gt_codes: Tensor, responsible: Te
         "predictors": total / responsible.numel(),
         "quarter": total / 4,
         "half": total / 2,
+        "batch": total / len(codes),
+        "values": total / codes.numel(),
         "unsummed": rows * counted,
     }.get(flaw, total)
 
@@ -996,6 +1309,18 @@ _BOX_LOSS_FLAWS = {
         "averages the four errors",
         "That is a quarter of the loss. How are a predictor's four errors combined?",
     ),
+    "batch": (
+        "divides by the first axis's length",
+        "You divide by the length of the first axis. Does the docstring divide by anything?",
+    ),
+    "values": (
+        "averages over every number",
+        "That is a mean over all the codes, masked ones too. What does the docstring ask for?",
+    ),
+    "sigmoid": (
+        "applies a sigmoid",
+        "You squash the codes first, as YOLOv2 does. In what form does the docstring give them?",
+    ),
     "half": ("halves the loss", "That is half of the loss. Does the docstring have a factor?"),
     "unsummed": (
         "returns a loss for each predictor",
@@ -1013,6 +1338,62 @@ GRID_BOX_LOSS = Exercise(
     reference=yolo_grid.grid_box_loss,
     adapter=WithGradients(0),
     mistakes=(*flawed(_flawed_box_loss, _BOX_LOSS_FLAWS), cut_off(yolo_grid.grid_box_loss)),
+)
+
+
+def _slopes(case: Case, results: Results) -> Results:
+    """The gradient at the responsible predictors, and at the others."""
+    responsible = case["responsible"].numpy()
+    return [results[1][responsible], results[1][~responsible]]
+
+
+_BOX_LOSS_CLUES = (
+    only_on(
+        ("outputs that are negative or far above 1",),
+        "This goes wrong only for outputs below 0 or above 1. Does the docstring ask "
+        "for any clamp or `abs`?",
+    ),
+    only_on(
+        ("a batch of grids",),
+        "That works for a list of cells, but not with more axes in front. Do you count"
+        " every axis from the end, as `[..., None, :]` does?",
+    ),
+    when(
+        as_they_are,
+        not_finite,
+        "A NaN or an infinity spoils the sum even where it is masked out. Does "
+        "anything here need a root, a logarithm or a division?",
+    ),
+    when(
+        _slopes,
+        lambda expected, got: got[1].any(),
+        "A predictor that is not responsible adds to your loss here, for it has a "
+        "gradient. Does `responsible` mask each predictor's own errors, in empty cells"
+        " too?",
+    ),
+    when(
+        _slopes,
+        lambda expected, got: (got[0] == 0)[expected[0] != 0].any(),
+        "Some of a responsible predictor's four numbers get no gradient here. Are all "
+        "four in your sum?",
+    ),
+    when(
+        _slopes,
+        lambda expected, got: (
+            got[0].size
+            and agree(expected[0][:, :2], got[0][:, :2])
+            and not agree(expected[0], got[0])
+        ),
+        "The terms for x and y are right here, and those for √w and √h are not. Do the"
+        " last two numbers need any other treatment than the first two?",
+    ),
+    when(
+        _slopes,
+        lambda expected, got: not agree(expected[0], got[0]),
+        "The right predictors are in your sum here, but not at the right cost. Do you "
+        "first subtract, then square each of the four differences, and then only add "
+        "up?",
+    ),
 )
 
 
@@ -1041,7 +1422,7 @@ def _confidence_cases(draw: Draw) -> Iterator[Case]:
 
 def _flawed_confidence_loss(
     flaw: str, confidences: Tensor, iou: Tensor, responsible: Tensor, weight: float
-) -> Tensor:
+) -> Tensor | tuple[Tensor, Tensor]:
     confidences = {"sigmoid": confidences.sigmoid(), "clamped": confidences.clamp(0, 1)}.get(
         flaw, confidences
     )
@@ -1052,19 +1433,25 @@ def _flawed_confidence_loss(
         "no background": torch.zeros_like(responsible),
         "twice": torch.ones_like(responsible),
     }.get(flaw, ~responsible)
+    if flaw == "zeroed":
+        found = (confidences * responsible - target).square().sum()
+        return found + weight * confidences[others].square().sum()
     cost = torch.abs if flaw == "absolute" else torch.square
     errors = (confidences - target).detach() if flaw == "frozen" else confidences - target
     found = (cost(errors) * responsible).sum()
     rest = (cost(confidences - iou.detach() * (flaw == "iou for all")) * others).sum()
+    if flaw == "terms":
+        return found, weight * rest
     total = {
         "unweighted": found + rest,
         "fixed": found + 0.5 * rest,
+        "complement": (1 - weight) * found + weight * rest,
         "squared": found + weight**2 * rest,
         "weights all": weight * (found + rest),
         "weights objects": weight * found + rest,
         "means": found / responsible.sum().clamp(min=1) + weight * rest / others.sum(),
     }.get(flaw, found + weight * rest)
-    return total / responsible.numel() if flaw == "mean" else total
+    return total / {"mean": responsible.numel(), "batch": len(responsible)}.get(flaw, 1)
 
 
 _CONFIDENCE_FLAWS = {
@@ -1075,7 +1462,8 @@ _CONFIDENCE_FLAWS = {
     ),
     "no background": (
         "omits the no-object loss",
-        "Only responsible predictors are in your sum. What stops the others from being confident?",
+        "Only responsible predictors are in your sum here. Every other one has a "
+        "target too, whatever its IoU: what stops it from being confident?",
     ),
     "one": (
         "uses a target of 1",
@@ -1145,6 +1533,24 @@ _CONFIDENCE_FLAWS = {
         "takes the mean of each term",
         "Each of your two terms is a mean. What does the docstring ask for?",
     ),
+    "zeroed": (
+        "zeroes the other predictors' confidences",
+        "A confidence of 0 is still far from its IoU, and adds to your sum. Is it the "
+        "confidence or its error that should be masked?",
+    ),
+    "complement": (
+        "weights the responsible predictors by the rest",
+        "The responsible predictors' errors are multiplied by 1 minus the weight. Does"
+        " the docstring weight them at all?",
+    ),
+    "batch": (
+        "divides by the first axis's length",
+        "You divide by the length of the first axis. Does the docstring divide by anything?",
+    ),
+    "terms": (
+        "returns the two terms apart",
+        "Both terms are right. How many values should you return?",
+    ),
     "frozen": (
         "detaches the confidence too",
         "The value is right, but a responsible predictor's confidence gets no gradient. Which of "
@@ -1160,6 +1566,29 @@ GRID_CONFIDENCE_LOSS = Exercise(
     mistakes=(
         *flawed(_flawed_confidence_loss, _CONFIDENCE_FLAWS),
         cut_off(yolo_grid.grid_confidence_loss),
+    ),
+)
+
+
+_CONFIDENCE_CLUES = (
+    only_on(
+        ("a weight of 0",),
+        "This goes wrong only for a weight of 0. Does an `or` or an `if` take it for a"
+        " missing one, or does a step divide by it?",
+    ),
+    only_on(
+        ("confidences outside 0 to 1, and a responsible predictor that misses",),
+        "This goes wrong only for a confidence outside 0 to 1, or a responsible "
+        "predictor with an IoU of 0. Does the docstring limit the one, or let anything"
+        " but `responsible` choose a target?",
+    ),
+    one_part_wrong(
+        _slopes,
+        "The other predictors' gradient is right here, and the responsible ones' is "
+        "not. Does each of those cost just (confidence - its own IoU)², with no "
+        "weight?",
+        "The responsible predictors' gradient is right here, and the others' is not. "
+        "Does each of those count once, as `no_object_weight` × confidence²?",
     ),
 )
 
@@ -1220,12 +1649,14 @@ BREAK_TARGETS = Exercise(
 )
 
 EXERCISES = (
-    must_pass_gradients(SPLIT_GRID, "one cell, two predictors, three classes", "grid"),
-    must_take_batches(CENTRE_CELLS),
-    must_take_batches(ENCODE_GRID_BOXES),
-    DECODE_GRID_BOXES,
-    RESPONSIBLE_PREDICTORS,
-    GRID_BOX_LOSS,
-    GRID_CONFIDENCE_LOSS,
+    must_pass_gradients(
+        with_clues(SPLIT_GRID, *_SPLIT_CLUES), "one cell, two predictors, three classes", "grid"
+    ),
+    with_clues(must_take_batches(CENTRE_CELLS), *_CELL_CLUES),
+    with_clues(must_take_batches(ENCODE_GRID_BOXES), *_CODE_CLUES),
+    with_clues(DECODE_GRID_BOXES, *_BOX_CLUES),
+    with_clues(RESPONSIBLE_PREDICTORS, *_CHOICE_CLUES),
+    with_clues(GRID_BOX_LOSS, *_BOX_LOSS_CLUES),
+    with_clues(GRID_CONFIDENCE_LOSS, *_CONFIDENCE_CLUES),
     BREAK_TARGETS,
 )

@@ -58,6 +58,13 @@ def sample(matches, count, share, least=0, background=(-1,), fill=True, pick=ran
     return torch.tensor(drawn)
 
 
+def sample_without_mapping_back(matches, count, share):
+    drawn = sample(matches, count, share) & (matches >= 0)
+    for row, out in zip(matches, drawn, strict=True):
+        out[torch.randperm(int((row == -1).sum()))[: count - out.sum()]] = True
+    return drawn
+
+
 def sample_by_lots(matches, count, share, seed=None):
     if seed is not None:
         torch.manual_seed(seed)
@@ -155,6 +162,11 @@ WRONG = {
     "sample_balanced": [
         ("treats ignored anchors as background", partial(sample, background=(-1, -2))),
         ("takes object 0 for background", partial(sample, least=1)),
+        (
+            "gives every image the same sample",
+            lambda m, *rest: sample(m, *rest).any(0).expand_as(m),
+        ),
+        ("takes a place in the list for an anchor", sample_without_mapping_back),
         ("does not fill up with negatives", partial(sample, fill=False)),
         ("draws too many positives", lambda m, count, share: sample(m, count, 1)),
         ("uses one quota for the batch", lambda m, *rest: sample(m.view(1, -1), *rest).view_as(m)),

@@ -1,3 +1,4 @@
+import operator
 from functools import partial
 
 import numpy as np
@@ -35,12 +36,21 @@ def encode(boxes, side, cells, unit=None, power=0.5, origin=0.0, wrap=False):
     return torch.cat([place - corner - origin, size**power], dim=-1)
 
 
-def decode(codes, side, corner=lambda row, column: (column, row), power=2, squash=lambda v: v):
+def decode(
+    codes,
+    side,
+    corner=lambda row, column: (column, row),
+    power=2,
+    squash=lambda v: v,
+    divide=operator.truediv,
+):
     out, cells = torch.zeros(codes.shape, dtype=torch.float64), codes.shape[-4]
     for row in range(cells):
         for column in range(cells):
             code = codes[..., row, column, :, :]
-            centre = (squash(code[..., :2]) + torch.tensor(corner(row, column))) * (side / cells)
+            centre = (squash(code[..., :2]) + torch.tensor(corner(row, column))) * divide(
+                side, cells
+            )
             half = code[..., 2:] ** power * side / 2
             out[..., row, column, :, :] = torch.cat([centre - half, centre + half], dim=-1)
     return out
@@ -50,7 +60,7 @@ def choose(pred, gt, occupied, pick=lambda row: [row.index(max(row))], everywher
     cells = zip(pred.flatten(0, -3), gt.reshape(-1, 1, 4), strict=True)
     ious = [box_iou(box, boxes)[0].tolist() for boxes, box in cells]
     marks = [
-        [int((everywhere or here) and b in pick(row)) for b in range(len(row))]
+        [(everywhere or here) and b in pick(row) for b in range(len(row))]
         for row, here in zip(ious, occupied.flatten().tolist(), strict=True)
     ]
     return [np.reshape(values, pred.shape[:-1]) for values in (marks, ious)]
@@ -114,6 +124,8 @@ WRONG = {
         ),
         ("swaps column and row", lambda *given: cells_by_loop(*given)[..., ::-1]),
         ("adds an epsilon", lambda b, side, s: (in_cells(b, side, s) + 1e-3).long().clip(0, s - 1)),
+        ("truncates the corners", lambda b, *rest: cells_by_loop(b.long(), *rest)),
+        ("clips the box first", lambda b, side, s: cells_by_loop(b.clip(0, side), side, s)),
         ("returns floats", lambda b, side, s: in_cells(b, side, s).floor().clip(0, s - 1)),
         (
             "takes axis 1 for the last axis",
@@ -138,11 +150,13 @@ WRONG = {
         ("does not square the roots", partial(decode, power=1)),
         ("applies a sigmoid", partial(decode, squash=torch.sigmoid)),
         ("clamps the offsets", partial(decode, squash=lambda v: v.clamp(0, 1))),
+        ("rounds the cell's size", partial(decode, divide=operator.floordiv)),
         ("clips the boxes", lambda codes, side: decode(codes, side).clamp(0, side)),
         ("stays in fractions of the image", lambda codes, side: decode(codes, 1)),
     ],
     "responsible_predictors": [
         ("makes every predictor responsible", partial(choose, pick=lambda row: range(len(row)))),
+        ("returns numbers for a mask", lambda *given: [1.0 * part for part in choose(*given)]),
         ("chooses a predictor in empty cells", partial(choose, everywhere=True)),
         (
             "marks both predictors of a tie",

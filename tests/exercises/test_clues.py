@@ -1,0 +1,59 @@
+"""Where no known mistake fits, the feedback says which part or which kind of case fails."""
+
+import pytest
+import torch
+
+from autograder.checks.judging import assess
+from autograder.exercises import find_exercise
+
+
+def scaled(*factors):
+    return lambda right: lambda *given: right(*given) * torch.tensor(factors)
+
+
+def terms_scaled(first, second):
+    return lambda right: lambda *given: (first * right(*given)[0], second * right(*given)[1])
+
+
+def epsilon_under_the_root(right):
+    def encode(*given):
+        codes = right(*given)
+        return torch.cat([codes[..., :2], (codes[..., 2:] ** 2 + 1e-6).sqrt()], dim=-1)
+
+    return encode
+
+
+def others_cost_triple(right):
+    return lambda confidences, iou, mask, weight: right(confidences, iou, mask, 3 * weight)
+
+
+@pytest.mark.parametrize(
+    ("exercise_id", "spoil", "words"),
+    [
+        ("encode_grid_boxes", scaled(3, 3, 1, 1), "The roots are right here"),
+        ("encode_grid_boxes", scaled(1, 1, 3, 3), "x and y are right here"),
+        ("encode_grid_boxes", epsilon_under_the_root, "only for a side of 0"),
+        ("decode_grid_boxes", scaled(1, 1, 3, 3), "x1 and y1 are right here"),
+        ("grid_confidence_loss", others_cost_triple, "and the others' is not"),
+        ("rpn_loss", terms_scaled(1, 10), "The objectness loss is right here"),
+        ("multitask_loss", terms_scaled(0.9, 0.9), "Both your terms are 0.9 times"),
+    ],
+)
+def test_the_part_that_is_wrong_is_pointed_out(exercise_id, spoil, words):
+    exercise = find_exercise(exercise_id)
+    verdict = assess(exercise, spoil(exercise.reference))
+    assert (verdict.status, verdict.mistake) == ("failed", None)
+    assert words in verdict.message
+
+
+def test_no_part_is_called_right_when_all_are_wrong():
+    exercise = find_exercise("encode_grid_boxes")
+    assert "right here" not in assess(exercise, scaled(2, 3, 4, 5)(exercise.reference)).message
+
+
+@pytest.mark.parametrize("exercise_id", ["split_grid", "bilinear_grid"])
+def test_a_wrong_gradient_gets_no_clue_about_values(exercise_id):
+    exercise = find_exercise(exercise_id)
+    verdict = assess(exercise, lambda x, *rest: exercise.reference(x + (0 * x).sqrt(), *rest))
+    assert "the gradient for" in verdict.message
+    assert "?" not in verdict.message
