@@ -155,7 +155,7 @@ def main() -> None:
     if options.stock:
         stock = grade(options.size, stock=True)
         agree = sum(stock.scores.get(student) == score for student, score in ours.scores.items())
-        print(f"{stock.seconds / ours.seconds:.1f}x as fast as stock nbgrader (target: 10x)")
+        print(f"{stock.seconds / ours.seconds:.1f}x as fast as stock nbgrader (target: 15x)")
         print(f"the same score for {agree} of {options.size} submissions")
 
 

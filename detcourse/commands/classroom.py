@@ -1,5 +1,6 @@
 """`detcourse class`: the instructor's round."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -29,6 +30,12 @@ class Platform(StrEnum):
 
 
 For = Annotated[Platform | None, typer.Option("--for", help="Write what this one uploads.")]
+
+
+@app.callback()
+def _start() -> None:
+    # nbformat's validator would spend over a second building this optional parser of web addresses.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
 @app.command()
