@@ -20,7 +20,16 @@ from autograder.checks.clues import (
 )
 from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.draws import Draw
-from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.exercise import (
+    Case,
+    Data,
+    Exercise,
+    Failure,
+    Function,
+    Mistake,
+    Wrong,
+    flawed,
+)
 from autograder.checks.gradients import (
     FAR_OUT,
     SeveralLosses,
@@ -30,6 +39,7 @@ from autograder.checks.gradients import (
     must_pass_gradients,
     two_terms,
 )
+from autograder.checks.slips import slips
 from autograder.checks.symptoms import anything
 from course_lib import ops
 from course_lib.detectors.fast_rcnn import multitask_loss
@@ -80,7 +90,7 @@ def _flawed_bins(
     length = end - start + (flaw != "exclusive")
     width = (length if flaw == "no minimum" else length.clamp(min=1)) / bins
     width = {"narrow": width.floor(), "wide": width.ceil()}.get(flaw, width)
-    cuts = start * (flaw != "relative") + torch.arange(bins + 1) * width
+    cuts = start * (flaw != "relative") + (torch.arange(bins + 1) + (flaw == "from 1")) * width
     cuts = cuts.round() if flaw == "nearest cuts" else cuts
     first = cuts[:, :-1].floor().long()
     after = (cuts[:, 1:].floor() if flaw == "disjoint" else cuts[:, 1:].ceil()).long()
@@ -208,17 +218,34 @@ _BIN_FLAWS = {
         "A bin wholly off the map has a start past the end, or an end below 0. To which range are "
         "both results clamped?",
     ),
+    "from 1": (
+        "counts the bins from 1",
+        "Each of your bins is the next one. Which i makes the first bin start at a?",
+    ),
     "short end": (
         "clamps a bin's end to the last cell",
         "The map's last cell is in no bin. What is the cell *after* the last?",
     ),
 }
 
+
+def _bin_by_hand(failure: Failure) -> str:
+    case, (roi, i) = failure.case, failure.place
+    edges = case["starts"][roi].item(), case["ends"][roi].item()
+    a, b = (int(math.copysign(math.floor(abs(edge) + 0.5), edge)) for edge in edges)
+    length, n = max(1, b - a + 1), case["bins"]
+    return (
+        f"RoI {roi} rounds to a = {a} and b = {b}, so L = {length}. Its bin {i}, counting from 0, "
+        f"runs from {a} + ⌊{i} × {length} / {n}⌋ to {a} + ⌈{i + 1} × {length} / {n}⌉, each "
+        f"clamped to 0..{case['cells']}. Which of those numbers differs in your code?"
+    )
+
+
 POOL_BINS = Exercise(
     id="pool_bins",
     cases=_bin_cases,
     reference=pool_bins,
-    mistakes=flawed(_flawed_bins, _BIN_FLAWS),
+    mistakes=(*flawed(_flawed_bins, _BIN_FLAWS), *slips(pool_bins, "order")),
 )
 
 
@@ -251,6 +278,7 @@ def _region_cases(draw: Draw) -> Iterator[tuple[str, Tensor, Tensor, int, float]
     )
     small = rois(16, (0, 2 + nudge, 1.125, 2.5 + nudge, 1.375))
     yield "an RoI smaller than a cell", _maps(draw, 1, 1), small, 2, 1 / 16
+    yield "edges between pixels", _maps(draw, 1, 1), rois(1, between), 2, 1.0
     yield "no RoIs", _maps(draw, 1, 3), rois(8), 2, 1 / 8
 
 
@@ -309,6 +337,12 @@ def _region_mistakes(right: Function) -> tuple[Mistake, ...]:
             lambda maps, boxes, *rest: right(maps, boxes[:, [0, 0, 1, 2, 3]], *rest),
         ),
         Mistake(
+            "truncates the pixels",
+            "That is the result for an RoI cut down to whole pixels. Only the image index "
+            "is a whole number: what should happen to the other four?",
+            lambda maps, boxes, *rest: right(maps, boxes.trunc(), *rest),
+        ),
+        Mistake(
             "transposes the bins",
             "The values are right, but mirrored in the diagonal. Which axis of the result is y?",
             lambda *given: right(*given).mT,
@@ -360,6 +394,7 @@ def _flawed_pool(flaw: str, maps: Tensor, boxes: Tensor, size: int, scale: float
         raise IndexError("the maximum of nothing")
     return {
         "from 0": pooled.clamp(min=0),
+        "integers": pooled.long(),
         "least": -ops.roi_pool(-maps, boxes, size, scale),
         "infinite": pooled.masked_fill(empty, -torch.inf),
     }.get(flaw, pooled)
@@ -402,6 +437,11 @@ _POOL_FLAWS = {
         "reads one cell too many",
         "Your bins reach one cell too far. Is the second result of `pool_bins` a bin's last cell?",
     ),
+    "integers": (
+        "stores the maxima as integers",
+        "Your result holds integers, which have no fractions and no gradient. Which "
+        "dtype does it start with?",
+    ),
     "least": (
         "takes the minimum",
         "That is each bin's smallest value. Which value of a bin does RoI Pool keep?",
@@ -423,6 +463,20 @@ def _judge_pooled(case: Case, answer: Data) -> None:
         if case.name == _HUGE and len(values) == 1 and case["input"].max() < values[0] < 0:
             raise Wrong(str(fault), _CONSTANT) from None
         raise
+
+
+def _pooled_cells(failure: Failure) -> str:
+    maps, boxes, size, scale = failure.case.arguments.values()
+    roi, _, i, j = failure.place
+    x1, y1, x2, y2 = boxes[roi, 1:, None] * scale
+    top, bottom = (int(cells[0, i]) for cells in pool_bins(y1, y2, size, maps.shape[2]))
+    left, right = (int(cells[0, j]) for cells in pool_bins(x1, x2, size, maps.shape[3]))
+    if top == bottom or left == right:
+        return f"Bin ({i}, {j}) of RoI {roi} has no cells. What should such a bin hold?"
+    return (
+        f"Bin ({i}, {j}) of RoI {roi} is `input[{int(boxes[roi, 0])}, :, {top}:{bottom}, "
+        f"{left}:{right}]`. Do you take that slice, and then just each channel's maximum?"
+    )
 
 
 ROI_POOL = Exercise(
@@ -792,6 +846,20 @@ _ALIGN_FLAWS = {
     ),
 }
 
+
+def _sample_points(failure: Failure) -> str:
+    _, boxes, size, scale, ratio, aligned = failure.case.arguments.values()
+    roi, _, i, j = failure.place
+    x1, y1, x2, y2 = edges = boxes[roi, 1:] * scale - 0.5 * aligned
+    steps = (torch.arange(ratio) + 0.5) / ratio
+    ys, xs = y1 + (i + steps) * (y2 - y1) / size, x1 + (j + steps) * (x2 - x1) / size
+    return (
+        f"On the map, RoI {roi} is {show(edges)}, and its bin ({i}, {j}) is the mean of the "
+        f"samples at ys = {show(ys)} and xs = {show(xs)}, the centres of the bin's equal parts. "
+        "Are those your edges and your points, and do you average just those?"
+    )
+
+
 ROI_ALIGN = Exercise(
     id="roi_align",
     cases=_align_cases,
@@ -810,6 +878,7 @@ def _label_cases(draw: Draw) -> Iterator[Case]:
     good, fair, poor = (draw.integer(*ends) / 100 for ends in ((60, 90), (20, 40), (1, 9)))
     yield case("one object and one region of each kind", [[good], [fair], [poor]])
     yield case("two objects", [[0.55, good], [good, poor], [poor, fair], [0, poor]])
+    yield case("overlaps that add up to a threshold", [[0.3, 0.35], [0.06, 0.07], [good, 0]])
     yield case("IoUs exactly at the thresholds", [[0.5], [0.25], [poor]], low=0.25)
     yield case("a low threshold of 0", [[0, 0], [poor, 0], [0, good]], low=0.0)
     yield case("two objects that tie", [[0, good, good], [fair, 0, 0]])
@@ -826,6 +895,7 @@ def _label_cases(draw: Draw) -> Iterator[Case]:
 
 def _flawed_labels(flaw: str, iou: Tensor, low: float, high: float) -> Tensor:
     best, index = iou.max(dim={"axis": -1, "batch": 0}.get(flaw, -2))
+    best = iou.sum(dim=-2) if flaw == "sum" else best
     index = {
         "last": iou.shape[-2] - 1 - iou.flip(-2).argmax(dim=-2),
         "one": torch.ones_like(index),
@@ -920,6 +990,10 @@ _LABEL_FLAWS = {
         "The values are right, but they will be used as indices. Which type does a tensor made "
         "like `iou` have?",
     ),
+    "sum": (
+        "adds a region's IoUs up",
+        "Two small overlaps have counted as one large one. Which IoU does the docstring compare?",
+    ),
     "fixed high": (
         "fixes the high threshold",
         "That is right for a `high` of 0.5 only. Which argument holds it?",
@@ -929,6 +1003,18 @@ _LABEL_FLAWS = {
         "An IoU just below a threshold has been let through. Does the docstring allow any slack?",
     ),
 }
+
+
+def _label_by_hand(failure: Failure) -> str:
+    iou, low, high = failure.case.arguments.values()
+    best, index = iou.mT[failure.place].max(dim=0)
+    band = "at least `high`" if best >= high else "from `low` up to `high`"
+    return (
+        f"Region {failure.place[-1]} overlaps object {int(index)} most, with an IoU of "
+        f"{show(best)}, which is {'below `low`' if best < low else band}. Does anything but that "
+        "object, that IoU and the two thresholds decide your label?"
+    )
+
 
 LABEL_REGIONS = Exercise(
     id="label_regions",
@@ -1056,6 +1142,21 @@ _SMOOTH_FLAWS = {
         "of -3?",
     ),
 }
+
+
+def _piece_by_hand(failure: Failure) -> str:
+    if failure.part:  # only the gradient is wrong
+        return ""
+    inputs, targets, beta = failure.case.arguments.values()
+    size = (inputs - targets)[failure.place].abs()
+    e = show(size)
+    piece = f"below beta, so it costs {e}² / (2 × {beta:g})"
+    return (
+        f"At {list(failure.place)}, |inputs - targets| is {e}. That is "
+        f"{piece if size < beta else f'not below beta, so it costs {e} - {beta:g} / 2'}. "
+        "Is it your error, your choice of piece or the piece itself that differs?"
+    )
+
 
 SMOOTH_L1_LOSS = Exercise(
     id="smooth_l1_loss",
@@ -1298,29 +1399,10 @@ BREAK_INTERPOLATION = Exercise(
     mistakes=(_OUTSIDE, _BETWEEN, _ZERO),
 )
 
-_BIN_CLUES = (
-    one_part_wrong(
-        as_they_are,
-        "The bins' ends are right here, and their first cells are not. Is each a + ⌊iL"
-        " / n⌋, with i from 0, clamped to 0..cells?",
-        "The bins' first cells are right here, and their ends are not. Is each a + ⌈(i"
-        " + 1)L / n⌉, clamped to 0..cells?",
-    ),
-)
 _MIXES_ROIS = only_on(
     ("RoIs from two images",),
     "One RoI is right, but several are not. Does each use its own edges and the "
     "image that its row names, and keep its place in the result?",
-)
-_POOL_CLUES = (
-    _MIXES_ROIS,
-    when(
-        lambda case, results: [np.isin(results[0], [0, *case["input"].flatten().tolist()])],
-        lambda expected, got: got[0].all(),
-        "Your values come from the map, but from the wrong cells. Does bin (i, j) take"
-        " its rows from the i-th bin of y1 and y2, and its columns from the j-th bin "
-        "of x1 and x2, once those are scaled?",
-    ),
 )
 _GRID_CLUES = (
     only_on(
@@ -1356,16 +1438,18 @@ _LOSS_CLUES = (
 )
 
 EXERCISES = (
-    with_clues(POOL_BINS, *_BIN_CLUES),
+    with_clues(POOL_BINS, _bin_by_hand),
     must_pass_gradients(
-        with_clues(ROI_POOL, *_POOL_CLUES), "edges between cells at stride 8", "input"
+        with_clues(ROI_POOL, _MIXES_ROIS, _pooled_cells), "edges between cells at stride 8", "input"
     ),
     must_pass_gradients(with_clues(BILINEAR_GRID, *_GRID_CLUES), "as many ys as xs", "feature"),
     must_pass_gradients(
-        with_clues(ROI_ALIGN, _MIXES_ROIS), "edges between cells at stride 8", "input"
+        with_clues(ROI_ALIGN, _MIXES_ROIS, _sample_points),
+        "edges between cells at stride 8",
+        "input",
     ),
-    LABEL_REGIONS,
-    SMOOTH_L1_LOSS,
+    with_clues(LABEL_REGIONS, _label_by_hand),
+    with_clues(SMOOTH_L1_LOSS, _piece_by_hand),
     with_clues(must_not_saturate(MULTITASK_LOSS), *_LOSS_CLUES),
     BREAK_INTERPOLATION,
 )

@@ -9,10 +9,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from autograder.checks.clues import as_they_are, one_part_wrong, same_factor, with_clues
-from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import MANY_TIES, Draw
-from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.exercise import (
+    Case,
+    Data,
+    Exercise,
+    Failure,
+    Function,
+    Mistake,
+    Wrong,
+    flawed,
+)
 from autograder.checks.gradients import (
     FAR_OUT,
     SeveralLosses,
@@ -56,6 +65,18 @@ def _in_order(*axes: int, values_first: bool = False) -> Function:
         return split.permute(0, *(axis + 1 for axis in axes)).reshape(len(output), -1, values)
 
     return flatten
+
+
+def _source_of_entry(failure: Failure) -> str:
+    output, values = failure.case.arguments.values()
+    image, anchor, v = failure.place
+    cell, k = divmod(anchor, output.shape[1] // values)
+    row, column = divmod(cell, output.shape[3])
+    return (
+        f"Anchor {anchor} is shape {k} in row {row} and column {column}, so its value {v} is "
+        f"`output[{image}, {k * values + v}, {row}, {column}]`. Are your axes in the order (image, "
+        "row, column, shape, value) just before you reshape?"
+    )
 
 
 FLATTEN_HEAD = Exercise(
@@ -107,6 +128,11 @@ FLATTEN_HEAD = Exercise(
             "puts V before the anchors",
             "Your last two axes have each other's lengths. How many values belong in one row?",
             lambda output, v: ops.flatten_head(output, v).reshape(len(output), v, -1),
+        ),
+        Mistake(
+            "makes rows of K values",
+            "Your rows are as long as there are shapes. How many values belong in one row?",
+            lambda x, v: ops.flatten_head(x, v).reshape(len(x), -1, x.shape[1] // v),
         ),
         Mistake(
             "assumes one image",
@@ -163,6 +189,8 @@ def _rescue_cases(draw: Draw) -> Iterator[Case]:
     yield case("a positive that is another object's best", [0.72, fair], [good, 0], [0, poor])
     yield case("two objects with a best anchor each", [0.35, 0], [0, fair], [0.1, poor])
     yield case("an anchor that prefers a later object", [0, good], [poor, fair], [0.1, 0])
+    close = torch.tensor([[0.72, good - 0.001, poor]])
+    yield Case("a higher threshold", iou=close, matches=ops.match_by_threshold(close, 0.3, 0.99))
     yield Case("no objects", iou=torch.zeros(0, 3), matches=torch.full((3,), NEGATIVE))
 
 
@@ -278,6 +306,19 @@ _RESCUE_FLAWS = {
         "need an epsilon?",
     ),
 }
+
+
+def _rescue_by_hand(failure: Failure) -> str:
+    iou, (anchor,) = failure.case["iou"], failure.place
+    rescuers = [m for m, row in enumerate(iou) if row[anchor] == row.max() > 0]
+    if not rescuers:
+        return f"No object rescues anchor {anchor}. What should it keep?"
+    return (
+        f"Anchor {anchor} has the best IoU in the row of object {rescuers[0]}, and that is above "
+        f"0, so it is rescued. The best in its own column is object {int(iou[:, anchor].argmax())}."
+        " Does anything else decide whether you rescue it, or what it gets?"
+    )
+
 
 RESCUE_BEST_ANCHORS = Exercise(
     id="rescue_best_anchors",
@@ -539,6 +580,11 @@ _SAMPLE_FLAWS = {
         "those are. Is the third of the negatives, or of the positives, the same as "
         "anchor 3?",
     ),
+    "skips": (
+        "leaves an image without a sample",
+        "One image never has any anchor drawn. Does your code reach every row, even "
+        "one with no positives?",
+    ),
     "shared": (
         "gives every image the same sample",
         "All the rows of your result are equal. Does each image's draw go into its own row alone?",
@@ -594,6 +640,8 @@ def _miscounted(case: Case, drawn: np.ndarray, wanted: np.ndarray) -> str:
     longest = max(kind.sum(axis=1).max() for kind in kinds[:2])
     if drawn.any() and (matches[:, longest:] != IGNORED).any() and not drawn[..., longest:].any():
         return "places"
+    if total.any() and (wanted.any(axis=0) & ~total.any(axis=0)).any():
+        return "skips"
     if len(matches) > 1 and (drawn == drawn[:, :1]).all():
         return "shared"
     for own, other, most_of_other in (0, 1, wanted[1]), (1, 0, wanted[0]):
@@ -748,6 +796,7 @@ def _flawed_loss(
         "all": sampled.numel(),
         "unguarded": drawn,
         "sums": 1,
+        "batch": len(logits),
         "plus 1": drawn + 1,
         "both positives": objects,
     }.get(flaw, max(1, drawn))
@@ -817,6 +866,7 @@ _LOSS_FLAWS = {
         "You divide each image by its own sample. Whose anchors does the docstring count?",
     ),
     "sums": ("does not divide", "Those are the sums. What does the docstring divide them by?"),
+    "batch": ("divides by the images", "You divide by B. What does the docstring count?"),
     "plus 1": (
         "adds 1 to the divisor",
         "You divide by one more than the number sampled. When should the divisor differ from that "
@@ -961,7 +1011,9 @@ def _flawed_proposals(
     ]
     unfiltered, best = best, best if flaw == "small last" else best[large[best]]
     compared = (boxes if flaw == "clips last" else clipped)[best]
-    threshold = {"no nms": 1.0, "fixed": 0.7}.get(flaw, iou_threshold)
+    threshold = {"no nms": 1.0, "fixed": 0.7, "complement": 1 - iou_threshold}.get(
+        flaw, iou_threshold
+    )
     kept = nms(compared, scores[: len(best)] if flaw == "scores" else scores[best], threshold)
     if flaw in ("unfiltered", "originals"):
         return clipped[unfiltered[kept] if flaw == "unfiltered" else kept][:after_nms]
@@ -1103,6 +1155,10 @@ _PROPOSAL_FLAWS = {
         "You pick from the boxes in their first order. Which list do the indices from "
         "`nms` count in?",
     ),
+    "complement": (
+        "gives NMS 1 minus the threshold",
+        "That is the result for 1 minus the threshold. What does `nms` compare it with?",
+    ),
     "flipped": (
         "breaks ties towards the last",
         "Of equal scores you took the later ones, as a reversed ascending sort does. Can you sort "
@@ -1116,10 +1172,45 @@ def _scores_proposed(case: Case, proposals: np.ndarray) -> list[float]:
     return scores_picked(case, indices)
 
 
+def _fates(case: Case) -> Iterator[tuple[Tensor, str]]:
+    """Each clipped box, best first, and why the funnel drops it, or "" if it stays."""
+    boxes, scores, size, before_nms, after_nms, threshold, min_side = case.arguments.values()
+    ranked = clip_boxes_to_image(boxes, size)[scores.argsort(descending=True, stable=True)]
+    kept: list[int] = []
+    for rank, box in enumerate(ranked):
+        if rank >= before_nms:
+            yield box, "is not among the best `before_nms`"
+        elif (box[2:] - box[:2]).min() < min_side:
+            yield box, "has a side below `min_side`"
+        elif (ops.box_iou(ranked[kept], box[None]) > threshold).any():
+            yield box, "overlaps a better proposal by more than `iou_threshold`"
+        else:
+            kept.append(rank)
+            yield box, "" if len(kept) <= after_nms else "comes after the best `after_nms`"
+
+
+def _judge_proposals(case: Case, answer: Data) -> None:
+    """Compare, and tell the fate of the first box that is wrongly present or absent."""
+    expected = select_proposals(*case.arguments.values()).numpy()
+    try:
+        compare(expected, answer)
+    except Wrong as fault:
+        got = as_array(answer)
+        if got.shape[1:] != (4,):
+            raise
+        for box, fate in _fates(case):
+            wanted, given = (np.isclose(rows, box.numpy()).all(1).any() for rows in (expected, got))
+            if wanted != given:
+                fate = f"is there, but {fate}" if given else "passes every step, but is missing"
+                raise Wrong(f"{fault}\n\nThe clipped box {show(box)} {fate}.") from None
+        raise
+
+
 SELECT_PROPOSALS = Exercise(
     id="select_proposals",
     cases=_proposal_cases,
     reference=select_proposals,
+    judge=_judge_proposals,
     picture=lambda case, answer: {"all the boxes": case["boxes"], "proposals": answer},
     mistakes=flawed(_flawed_proposals, _PROPOSAL_FLAWS),
 )
@@ -1170,8 +1261,10 @@ BREAK_PROPOSALS = Exercise(
 )
 
 EXERCISES = (
-    must_pass_gradients(FLATTEN_HEAD, "two scores in each cell", "output"),
-    RESCUE_BEST_ANCHORS,
+    must_pass_gradients(
+        with_clues(FLATTEN_HEAD, _source_of_entry), "two scores in each cell", "output"
+    ),
+    with_clues(RESCUE_BEST_ANCHORS, _rescue_by_hand),
     with_clues(OFFSET_TARGETS, *_TARGET_CLUES),
     SAMPLE_BALANCED,
     with_clues(must_not_saturate(RPN_LOSS), *_LOSS_CLUES),

@@ -23,6 +23,12 @@ def epsilon_under_the_root(right):
     return encode
 
 
+def changing(position, change):
+    return lambda right: (
+        lambda *given: right(*given[:position], change(given[position]), *given[position + 1 :])
+    )
+
+
 def others_cost_triple(right):
     return lambda confidences, iou, mask, weight: right(confidences, iou, mask, 3 * weight)
 
@@ -35,6 +41,22 @@ def others_cost_triple(right):
         ("encode_grid_boxes", epsilon_under_the_root, "only for a side of 0"),
         ("decode_grid_boxes", scaled(1, 1, 3, 3), "x1 and y1 are right here"),
         ("grid_confidence_loss", others_cost_triple, "and the others' is not"),
+        ("pool_bins", changing(1, lambda ends: ends + 3), "Which of those numbers differs"),
+        ("roi_pool", changing(0, torch.abs), "is `input[0, :, 0:2, 0:2]`"),
+        (
+            "roi_align",
+            changing(3, lambda scale: 0.9 * scale),
+            "the centres of the bin's equal parts",
+        ),
+        ("label_regions", changing(1, lambda low: low or 0.1), "from `low` up to `high`"),
+        ("smooth_l1_loss", changing(2, lambda beta: beta * (beta > 0.1)), "² / (2 × 0.05)"),
+        ("flatten_head", changing(0, lambda x: x.flip(2)), "is `output[0, 0, 0, 0]`"),
+        ("rescue_best_anchors", changing(0, lambda iou: iou * (iou < 0.7)), "so it is rescued"),
+        (
+            "select_proposals",
+            changing(4, lambda most: most + 1),
+            "comes after the best `after_nms`",
+        ),
         ("rpn_loss", terms_scaled(1, 10), "The objectness loss is right here"),
         ("multitask_loss", terms_scaled(0.9, 0.9), "Both your terms are 0.9 times"),
     ],

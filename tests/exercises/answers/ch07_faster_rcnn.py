@@ -166,6 +166,7 @@ WRONG = {
             "gives every image the same sample",
             lambda m, *rest: sample(m, *rest).any(0).expand_as(m),
         ),
+        ("leaves an image without a sample", lambda m, *r: sample(m, *r) & (m >= 0).any(1, True)),
         ("takes a place in the list for an anchor", sample_without_mapping_back),
         ("does not fill up with negatives", partial(sample, fill=False)),
         ("draws too many positives", lambda m, count, share: sample(m, count, 1)),
