@@ -1,6 +1,7 @@
 """Chapter 7: the region proposal network's outputs, labels, sample, loss and proposals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from autograder.checks.clues import as_they_are, one_part_wrong, same_factor, with_clues
-from autograder.checks.comparing import as_array, as_parts, compare, show
+from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import MANY_TIES, Draw
 from autograder.checks.exercise import (
@@ -29,6 +30,7 @@ from autograder.checks.gradients import (
     must_pass_gradients,
     two_terms,
 )
+from autograder.checks.judging import expected_result
 from autograder.checks.symptoms import Results
 from autograder.checks.ties import TIED, must_sort_stably, scores_picked
 from course_lib import ops
@@ -956,6 +958,7 @@ def _proposal_cases(draw: Draw) -> Iterator[Case]:
     yield case("a thin box within the limit before NMS", (5, 5, 6, 20), a, b, before_nms=2)
     yield case("a thin box within the limit after NMS", (5, 5, 6, 20), a, b, after_nms=2)
     yield case("a strict threshold", a, (5, 2, 15, 8), c, iou_threshold=0.3)
+    yield case("a fair overlap", a, (5, 2, 15, 8), c)
     yield case("a thin box over one that stays", (5, 5, 6, 20), (5, 5, 7, 20), iou_threshold=0.4)
     yield case("boxes that clipping makes alike", (0, 4, 9, 14), (-20, 4, 9, 14), b)
     yield case("only boxes that are too thin", (5, 5, 6, 20), (60, 4, 70, 16))
@@ -1189,28 +1192,31 @@ def _fates(case: Case) -> Iterator[tuple[Tensor, str]]:
             yield box, "" if len(kept) <= after_nms else "comes after the best `after_nms`"
 
 
-def _judge_proposals(case: Case, answer: Data) -> None:
-    """Compare, and tell the fate of the first box that is wrongly present or absent."""
-    expected = select_proposals(*case.arguments.values()).numpy()
-    try:
-        compare(expected, answer)
-    except Wrong as fault:
-        got = as_array(answer)
-        if got.shape[1:] != (4,):
+def _with_fates(exercise: Exercise) -> Exercise:
+    """Where no mistake is spotted, tell the fate of the first box wrongly present or absent."""
+
+    def judge(case: Case, answer: Data) -> None:
+        assert exercise.judge is not None
+        try:
+            exercise.judge(case, answer)
+        except Wrong as fault:
+            expected, got = expected_result(exercise, case), as_array(answer)
+            if fault.mistake or got.shape[1:] != (4,):
+                raise
+            for box, fate in _fates(case):
+                wanted, given = (np.isclose(x, box.numpy()).all(1).any() for x in (expected, got))
+                if wanted != given:
+                    fate = f"is there, but {fate}" if given else "passes every step, but is missing"
+                    raise Wrong(f"{fault}\n\nThe clipped box {show(box)} {fate}.") from None
             raise
-        for box, fate in _fates(case):
-            wanted, given = (np.isclose(rows, box.numpy()).all(1).any() for rows in (expected, got))
-            if wanted != given:
-                fate = f"is there, but {fate}" if given else "passes every step, but is missing"
-                raise Wrong(f"{fault}\n\nThe clipped box {show(box)} {fate}.") from None
-        raise
+
+    return replace(exercise, judge=judge)
 
 
 SELECT_PROPOSALS = Exercise(
     id="select_proposals",
     cases=_proposal_cases,
     reference=select_proposals,
-    judge=_judge_proposals,
     picture=lambda case, answer: {"all the boxes": case["boxes"], "proposals": answer},
     mistakes=flawed(_flawed_proposals, _PROPOSAL_FLAWS),
 )
@@ -1268,6 +1274,6 @@ EXERCISES = (
     with_clues(OFFSET_TARGETS, *_TARGET_CLUES),
     SAMPLE_BALANCED,
     with_clues(must_not_saturate(RPN_LOSS), *_LOSS_CLUES),
-    must_sort_stably(SELECT_PROPOSALS, _scores_proposed),
+    _with_fates(must_sort_stably(SELECT_PROPOSALS, _scores_proposed)),
     BREAK_PROPOSALS,
 )

@@ -894,7 +894,7 @@ DECODE_GRID_BOXES = Exercise(
 
 
 def _centres_and_sizes(case: Case, results: Results) -> Results:
-    near, far = np.split(results[0], 2, axis=-1)
+    near, far = np.split(1.0 * results[0], 2, axis=-1)
     # Rounding errors are relative to the image's side, so no value is left near 0.
     return [(near + far) / 2 + case["side"], far - near + case["side"]]
 
@@ -1142,9 +1142,9 @@ _CHOICE_CLUES = (
             "an empty cell and an occupied one",
             "two rows of three cells",
         ),
-        "One cell is right, but several are not. Does each cell choose among its own "
-        "predictors, with every axis counted from the end? `[:, None]`, `dim=1`, an "
-        "`argmax` with no axis and `[..., indices]` all mix cells.",
+        "One cell is right, but several are not. `[:, None]`, `dim=1`, an `argmax` "
+        "with no axis and `[..., indices]` all mix cells. Does each cell choose among "
+        "its own predictors, with every axis counted from the end?",
     ),
     only_on(
         (

@@ -91,6 +91,8 @@ def test_any_wrong_values_can_be_explained(exercise):
     for case in exercise.visible_cases():
         right = expected_result(exercise, case)
         parts = right if isinstance(right, tuple) else (right,)
+        if isinstance(parts[0], tuple):  # several results, paired with their gradient
+            continue
         for index, part in enumerate(
             map(np.asarray, parts[: 1 if "then" in case.arguments else None])
         ):
