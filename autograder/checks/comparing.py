@@ -50,6 +50,16 @@ def as_parts(got: Data, count: int) -> list[Data]:
     raise Wrong(f"expected {count} results, got {show(got)}")
 
 
+def first_difference(expected: np.ndarray, got: np.ndarray) -> tuple[int, ...] | None:
+    """The first index at which two arrays of one shape differ, or None."""
+    if expected.dtype.kind == "f":
+        agree = np.isclose(got, expected, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
+    else:
+        agree = got == expected
+    wrong = np.argwhere(~agree)
+    return tuple(wrong[0].tolist()) if len(wrong) else None
+
+
 def compare(expected: Data, got: Data, what: str = "the result") -> None:
     """Raise `Wrong` unless `got` has the expected shape, kind of number and values."""
     if isinstance(expected, tuple):
@@ -73,14 +83,9 @@ def compare(expected: Data, got: Data, what: str = "the result") -> None:
     if wanted.dtype.kind == "i" and wanted.ndim and array.size and array.dtype.kind not in "iu":
         raise Wrong(f"{what} should hold integers, not {array.dtype}\n{values}")
 
-    if wanted.dtype.kind == "f":
-        agree = np.isclose(array, wanted, rtol=TOLERANCE, atol=TOLERANCE, equal_nan=True)
-    else:
-        agree = array == wanted
-    if agree.all():
+    if (index := first_difference(wanted, array)) is None:
         return
     if wanted.size > 8:
-        index = tuple(np.argwhere(~agree)[0].tolist())
         values += (
             f"\nfirst difference at {list(index)}: "
             f"expected {show(wanted[index].item())}, got {show(array[index].item())}"

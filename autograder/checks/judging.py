@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from autograder.checks.calling import SECONDS_PER_CASE, Outcome, call_all, known_outcome
-from autograder.checks.comparing import TOLERANCE, as_array, as_parts, compare, show
+from autograder.checks.comparing import as_array, as_parts, compare, first_difference, show
 from autograder.checks.differences import describe_difference
 from autograder.checks.exercise import Case, Data, Exercise, Failure, Function, Mistake, Wrong
 from autograder.checks.gradients import WithGradients
@@ -261,10 +261,7 @@ def _explanation(exercise: Exercise, case: Case, outcome: Outcome, failing: list
     if [each.shape for each in expected] != [each.shape for each in got]:
         return ""
     for part, (wanted, array) in enumerate(zip(expected, got, strict=True)):
-        floats = wanted.dtype.kind == "f"
-        agree = np.isclose(array, wanted, TOLERANCE, TOLERANCE) if floats else array == wanted
-        if not agree.all():
-            place = tuple(np.argwhere(~agree)[0].tolist())
+        if (place := first_difference(wanted, array)) is not None:
             return exercise.explain(Failure(case, expected, got, part, place, frozenset(failing)))
     return ""
 

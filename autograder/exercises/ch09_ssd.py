@@ -1,15 +1,15 @@
 """Checks for chapter 9: default boxes, matching, hard negative mining and the multibox loss."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.comparing import as_array, as_parts, first_difference, show
 from autograder.checks.draws import MANY_TIES, Draw
-from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
-from autograder.checks.finite import must_stay_finite
+from autograder.checks.exercise import Case, Data, Exercise, Failure, Mistake, Wrong, flawed
 from autograder.checks.gradients import (
     FAR_OUT,
     SeveralLosses,
@@ -18,6 +18,7 @@ from autograder.checks.gradients import (
     must_not_saturate,
     two_terms,
 )
+from autograder.checks.symptoms import Symptom, not_finite, with_symptoms
 from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.detectors.ssd import (
@@ -47,10 +48,12 @@ def _flawed_shapes(flaw: str, size: float, next_size: float, ratios: Sequence[fl
         flaw, (size * next_size) ** 0.5
     )
     ratios = {"sorted": sorted(ratios), "fixed": (2, 3)}.get(flaw, ratios)
+    ratios = ratios[-1:] if flaw == "last ratio" else ratios
     stretches = [ratio if flaw in ("root", "width") else ratio**0.5 for ratio in ratios]
     side = between if flaw == "base" else size
     wide = [(side * stretch, side if flaw == "width" else side / stretch) for stretch in stretches]
     tall = [] if flaw == "wide" else [shape[::-1] for shape in wide]
+    tall = wide if flaw == "same" else tall
     pairs = zip(*((tall, wide) if flaw == "tall" else (wide, tall)), strict=False)
     rest = wide + tall if flaw in ("wide", "grouped") else [s for pair in pairs for s in pair]
     small, large = (size, size), (between, between)
@@ -122,6 +125,14 @@ _SHAPE_FLAWS = {
         "fixes the ratios",
         "Those are the boxes for ratios of 2 and 3. Which argument holds the ones to use?",
     ),
+    "last ratio": (
+        "keeps only the last ratio",
+        "Only the last ratio has given boxes. Does each pass of your loop add to the rows?",
+    ),
+    "same": (
+        "repeats the wide box",
+        "Each ratio has given the wide box twice. How does the tall one differ?",
+    ),
     "truncates": (
         "cuts the sides to whole pixels",
         "Your sides have lost their fractions. Does a step of yours, or a tensor's type, make "
@@ -133,10 +144,26 @@ _SHAPE_FLAWS = {
     ),
 }
 
+
+def _explain_shape(failure: Failure) -> str:
+    expected, got = failure.expected, failure.got
+    row, _ = failure.place
+    (width, height), (right_width, right_height) = torch.tensor(got[0][row]), expected[0][row]
+    role = ("the first square", "the second square", "a wide box", "a tall box")
+    area = "size × next_size" if row == 1 else "size × size"
+    return (
+        f"Row {row} is {role[min(row, 2 + row % 2)]}. Its width / height should be "
+        f"{right_width / right_height:.4g}, and yours is {width / height:.4g}. Its area should be "
+        f"{area} = {right_width * right_height:.5g}, and yours is {width * height:.5g}. Which "
+        "width and height give just that ratio and that area?"
+    )
+
+
 DEFAULT_BOX_SHAPES = Exercise(
     id="default_box_shapes",
     cases=_shape_cases,
     reference=default_box_shapes,
+    explain=_explain_shape,
     mistakes=flawed(_flawed_shapes, _SHAPE_FLAWS),
 )
 
@@ -175,16 +202,22 @@ def _flawed_claim(flaw: str, iou: Tensor, matches: Tensor) -> Tensor:
         free[:, matches >= 0] = -1
     if flaw == "needy":
         free[matches[matches >= 0]] = -1
-    turns = {"once": min(1, len(iou)), "every box": iou.numel()}.get(flaw, len(iou))
+    turns = {"once": min(1, len(iou)), "every box": iou.numel(), "short": len(iou) - 1}.get(
+        flaw, len(iou)
+    )
     for turn in range(turns):
         row = turn if flaw in ("order", "overwrite") else int(free.amax(dim=1).argmax())
         if flaw == "ranked once":
             row = int(iou.amax(dim=1).argsort(descending=True)[turn])
         column = int(free[row].argmax())
-        if free[row, column] > {"zero": -1, "faint": 1e-6, "threshold": 0.5}.get(flaw, 0):
-            claimed[column] = claimed[column] if flaw == "keeps" and claimed[column] >= 0 else row
-            free[:, column] = free[:, column] if flaw in ("overwrite", "column") else -1
-            free[row] = free[row] if flaw in ("row", "every box") else -1
+        if free[row, column] > {"zero": -1, "zeros": -1, "faint": 1e-6, "threshold": 0.5}.get(
+            flaw, 0
+        ):
+            mark, struck = {"turn": turn}.get(flaw, row), 0 if flaw == "zeros" else -1
+            claimed[column] = claimed[column] if flaw == "keeps" and claimed[column] >= 0 else mark
+            free[row, column] = struck
+            free[:, column] = free[:, column] if flaw in ("overwrite", "column", "cell") else struck
+            free[row] = free[row] if flaw in ("row", "every box", "cell") else struck
     return matches.copy_(claimed) if flaw == "matches" else claimed
 
 
@@ -226,7 +259,8 @@ _CLAIM_FLAWS = {
     ),
     "once": (
         "settles only the best pair",
-        "Only one object has claimed. How often does the docstring repeat the step?",
+        "Only one object has claimed. Do you repeat the step, and what keeps it from finding the "
+        "same pair again?",
     ),
     "ranked once": (
         "ranks the objects only once",
@@ -254,8 +288,25 @@ _CLAIM_FLAWS = {
     ),
     "threshold": (
         "claims only above the threshold",
-        "Objects that fit badly have claimed nothing, and they need it most. What is all that the "
-        "IoU must exceed?",
+        "Objects that fit badly have claimed nothing, and they need it most. Do you ask for more "
+        "than an IoU above 0, or do your claims never reach the tensor that you return?",
+    ),
+    "cell": (
+        "strikes out one entry only",
+        "An object or a box that is settled can be picked again. What must go, besides the one "
+        "entry of the matrix?",
+    ),
+    "zeros": (
+        "goes on claiming at an IoU of 0",
+        "When nothing above 0 is left, object 0 claims box 0. When should the claiming stop?",
+    ),
+    "turn": (
+        "records the turn for the object",
+        "A claimed box holds the number of the turn. Which index belongs there?",
+    ),
+    "short": (
+        "stops one turn early",
+        "The last object to claim gets no turn. How many turns may M objects need?",
     ),
     "matches": (
         "writes into the caller's matches",
@@ -263,10 +314,25 @@ _CLAIM_FLAWS = {
     ),
 }
 
+
+def _explain_claim(failure: Failure) -> str:
+    case, got = failure.case, failure.got
+    (box,) = failure.place
+    claimant = int(claim_in_turn(case["iou"], torch.full_like(case["matches"], ops.NEGATIVE))[box])
+    yours = f"and you have {show(got[0][box].item())} there."
+    if claimant < 0:
+        return f"No object claims box {box}, so it keeps its match, {yours} What wrote to it?"
+    return (
+        f"The object in row {claimant} of `iou` claims the box in column {box}, {yours} What "
+        "should a claimed box hold, and do your rows and columns keep their numbers throughout?"
+    )
+
+
 CLAIM_IN_TURN = Exercise(
     id="claim_in_turn",
     cases=_claim_cases,
     reference=claim_in_turn,
+    explain=_explain_claim,
     mistakes=(
         *flawed(_flawed_claim, _CLAIM_FLAWS),
         Mistake(
@@ -299,6 +365,8 @@ def _flawed_targets(flaw: str, labels: Tensor, matches: Tensor) -> Tensor:
     others = {
         "early": (found * (matches >= 0)) + 1,
         "binary": (matches >= 0).long(),
+        "inverse": (labels[:, :1] + 1) * (matches < 0),
+        "every row": (labels[:, matches] + 1) * (matches >= 0),
         "float": softmax_targets(labels, matches).float(),
         "unshifted": found.masked_fill(matches < 0, -1),
     }
@@ -356,6 +424,15 @@ _TARGET_FLAWS = {
         "Your targets say that a box has an object, but not of which class. Where is `labels` "
         "used?",
     ),
+    "inverse": (
+        "clears the positives",
+        "Your mask is the wrong way round. Which matches are objects?",
+    ),
+    "every row": (
+        "looks up every image's labels for every image",
+        "`labels[:, matches]` pairs each image's labels with each image's matches. How can you "
+        "look up row by row?",
+    ),
     "float": (
         "returns floats",
         "The values are right, but a target is used as an index. Which type should it have?",
@@ -367,10 +444,24 @@ _TARGET_FLAWS = {
     ),
 }
 
+
+def _explain_target(failure: Failure) -> str:
+    case, expected, got = failure.case, failure.expected, failure.got
+    image, box = failure.place
+    match, target = int(case["matches"][image, box]), expected[0][image, box]
+    role = f"has object {match}, of class {target - 1}" if target else "is background"
+    return (
+        f"Box {box} of image {image} {role}, so its target is {target}, and you give it "
+        f"{show(got[0][image, box].item())}. What alone says that a box is background, and which "
+        "target stands for it?"
+    )
+
+
 SOFTMAX_TARGETS = Exercise(
     id="softmax_targets",
     cases=_target_cases,
     reference=softmax_targets,
+    explain=_explain_target,
     mistakes=flawed(_flawed_targets, _TARGET_FLAWS),
 )
 
@@ -394,7 +485,9 @@ def _loss_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_losses(flaw: str, logits: Tensor, targets: Tensor) -> Tensor:
     if flaw == "classes last":
         return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
-    right = logits.log_softmax(dim=-1)
+    if flaw == "reshaped":
+        logits = logits.reshape(logits.mT.shape).mT
+    right, top = logits.log_softmax(dim=-1), logits.amax(dim=-1, keepdim=True)
     logs = {
         "axis": logits.log_softmax(dim=1),
         "twice": logits.softmax(dim=-1).log_softmax(dim=-1),
@@ -402,6 +495,12 @@ def _flawed_losses(flaw: str, logits: Tensor, targets: Tensor) -> Tensor:
         "no log": right.exp(),
         "no softmax": logits,
         "bits": right / np.log(2),
+        "images": logits.log_softmax(dim=0),
+        "sigmoid": torch.nn.functional.logsigmoid(logits),
+        "half shifted": right + top,
+        "no sum": logits - top,
+        "classes": right / logits.shape[-1],
+        "likeliest": right.amax(dim=-1, keepdim=True).expand_as(right),
     }.get(flaw, right)
     picked = {"background": 0 * targets, "shifted": (targets - 1) % logits.shape[-1]}.get(
         flaw, targets
@@ -438,6 +537,38 @@ _LOSS_FLAWS = {
         "gives `cross_entropy` the classes last",
         "`F.cross_entropy` has taken your boxes for the classes. On which axis does it look for "
         "them?",
+    ),
+    "reshaped": (
+        "reshapes where it should transpose",
+        "`reshape` keeps the order in memory, so your boxes have one another's logits. Which "
+        "function makes two axes change places?",
+    ),
+    "images": (
+        "takes the softmax over the images",
+        "Your probabilities add up to 1 across the images. Which axis holds one box's classes?",
+    ),
+    "sigmoid": (
+        "takes a sigmoid",
+        "Your probability is the sigmoid of the target's logit alone. Which function makes the "
+        "classes compete?",
+    ),
+    "half shifted": (
+        "subtracts the largest logit in one place only",
+        "Each loss is out by the box's largest logit. If you take that off inside the sum, "
+        "where else must it come off?",
+    ),
+    "classes": (
+        "averages over the classes",
+        "Your losses are K + 1 times too small. Should the classes that are not the target "
+        "dilute them?",
+    ),
+    "likeliest": (
+        "scores the likeliest class",
+        "That is the loss of the class that the box predicts. Where is `targets` used?",
+    ),
+    "no sum": (
+        "leaves out the sum",
+        "That is the largest logit less the target's. Where is the sum over the classes?",
     ),
     "no log": (
         "omits the logarithm",
@@ -484,7 +615,7 @@ _LOSS_FLAWS = {
     ),
 }
 
-SOFTMAX_LOSSES = must_stay_finite(
+SOFTMAX_LOSSES = with_symptoms(
     Exercise(
         id="softmax_losses",
         cases=_loss_cases,
@@ -492,9 +623,13 @@ SOFTMAX_LOSSES = must_stay_finite(
         adapter=WithGradients(0),
         mistakes=(*flawed(_flawed_losses, _LOSS_FLAWS), cut_off(softmax_losses)),
     ),
-    "takes an unstable log",
-    "A float32 cannot hold exp(190), and rounds exp(-190) to 0. Which function gives the log of "
-    "a softmax without computing either?",
+    Symptom(
+        ("a huge logit", FAR_OUT),
+        "takes an unstable log",
+        "A float32 cannot hold exp(190), and rounds exp(-190) to 0. Which function gives the log "
+        "of each box's softmax without computing either?",
+        not_finite,
+    ),
 )
 
 
@@ -515,6 +650,7 @@ def _mining_cases(draw: Draw) -> Iterator[Case]:
     yield case("an image with no positives", 2, "------", "-+----")
     yield case("a quota that is rounded down", 1.25, "+-+--+---")
     yield case("fewer negatives than the quota", 3, "+--+-")
+    yield case("one image short of negatives, and one not", 3, "+++++-", "-+----")
     yield case("a ratio below 1", 0.75, "+-+--", "-+---")
     yield Case(
         "losses of very different sizes",
@@ -550,7 +686,9 @@ def _flawed_mining(flaw: str, losses: Tensor, positive: Tensor, ratio: float) ->
     if flaw == "in place":
         keys[positive] = -1
     if flaw not in ("positives", "places"):
-        keys = keys.masked_fill(positive, 0 if flaw == "zeroed" else -torch.inf)
+        filler = 0 if flaw in ("zeroed", "zeroed only") else -torch.inf
+        keys = keys.masked_fill(~positive if flaw == "inverted" else positive, filler)
+    keys = losses - torch.inf * positive if flaw == "nan" else keys
     order = keys.argsort(dim=1, descending=flaw != "ascending", stable=True)
     if flaw == "last":
         order = keys.argsort(dim=1, stable=True).flip(1)
@@ -558,12 +696,22 @@ def _flawed_mining(flaw: str, losses: Tensor, positive: Tensor, ratio: float) ->
     count = {"at least": count.clamp(min=1), "per image": 0 * count + 1}.get(flaw, count)
     quota = {"three": 3, "whole": int(ratio)}.get(flaw, ratio) * count
     quota = quota if flaw == "up" else quota.long() + (flaw == "plus 1")
+    quota = {
+        "largest": quota.max(),
+        "scarcest": quota.minimum((~positive).sum(dim=1).min()),
+        "one": quota.clamp(min=1),
+        "minus 0": quota.where(quota > 0, losses.shape[1]),
+    }.get(flaw, quota)
     picked = (order if flaw == "order" else order.argsort(dim=1)) < quota
     if flaw == "cutoff":
         picked = keys >= keys.masked_fill(~picked, torch.inf).amin(dim=1, keepdim=True)
+    if flaw == "strict":
+        picked = keys > keys.masked_fill(picked, -torch.inf).amax(dim=1, keepdim=True)
+    if flaw == "local":
+        return (picked & ~positive).gather(1, positive.long().argsort(dim=1, stable=True))
     if flaw == "union":
         return picked | positive
-    return picked if flaw in ("positives", "overflow") else picked & ~positive
+    return picked if flaw in ("positives", "overflow", "zeroed only") else picked & ~positive
 
 
 _MINING_FLAWS = {
@@ -587,8 +735,8 @@ _MINING_FLAWS = {
     ),
     "zeroed": (
         "ties positives with easy negatives",
-        "A positive whose loss is set to 0 can still come before a negative whose loss is 0. "
-        "Which value is lower than any loss?",
+        "A negative whose loss is 0 has been passed over. Do you take a loss of 0 to mark a "
+        "positive, and which value is lower than any loss?",
     ),
     "batch": (
         "gives each image the batch's quota",
@@ -605,7 +753,8 @@ _MINING_FLAWS = {
     ),
     "up": (
         "rounds the quota up",
-        "Ranks start at 0, so `rank < 3.75` admits four. How many should a quota of 3.75 admit?",
+        "A quota of 3.75 has admitted four, as `round`, `ceil` and `rank < 3.75` all do. Which way "
+        "does the docstring round?",
     ),
     "three": ("ignores the ratio", "That is three for each positive. Where is `ratio` used?"),
     "last": (
@@ -644,6 +793,49 @@ _MINING_FLAWS = {
         "Losses that tie at the cutoff have all been picked, which overruns the quota. Which of "
         "them come first?",
     ),
+    "inverted": (
+        "hides the negatives' losses",
+        "Your positives lead the ranking, and the negatives follow by index. Whose losses "
+        "should be hidden?",
+    ),
+    "zeroed only": (
+        "only zeroes the positives' losses",
+        "A positive has been picked, as a loss of 0 still has a rank. What keeps positives out "
+        "when the negatives run out, or cost 0 too?",
+    ),
+    "largest": (
+        "gives each image the largest quota",
+        "Every image has picked as many as the one with most positives. Can each row have its "
+        "own quota?",
+    ),
+    "scarcest": (
+        "limits each image by another's negatives",
+        "One image is short of negatives, and the other has stopped there too. Whose negatives "
+        "limit a quota?",
+    ),
+    "one": (
+        "picks at least one",
+        "An image whose quota is 0 has picked a negative. Does the docstring set a least number?",
+    ),
+    "minus 0": (
+        "picks everything for a quota of 0",
+        "An image whose quota is 0 has picked all its negatives. What does `[-0:]` select, and "
+        "when does your loop first test the count?",
+    ),
+    "strict": (
+        "picks only losses above a cutoff",
+        "Losses that tie at the cutoff have all been left out, so the quota is not filled. "
+        "Which of them come first?",
+    ),
+    "local": (
+        "marks places among the negatives",
+        "Your indices count the negatives alone. How do you get back to indices among all the "
+        "boxes?",
+    ),
+    "nan": (
+        "multiplies the mask by infinity",
+        "Your negatives come by index, as they do when all their keys are NaN. What is 0 × ∞?",
+    ),
     "union": (
         "returns the positives as well",
         "The negatives are right, but every positive is marked too. What does the docstring ask "
@@ -658,15 +850,60 @@ def _losses_picked(case: Case, picked: np.ndarray) -> tuple[list[float], bool]:
     return sorted(case["losses"][mask].tolist()), bool(case["positive"][mask].any())
 
 
-MINE_HARD_NEGATIVES = must_sort_stably(
+def _explain_mining(failure: Failure) -> str:
+    case, expected, got = failure.case, failure.expected, failure.got
+    image, _ = failure.place
+    positive, right, picked = case["positive"][image].numpy(), expected[0][image], got[0][image] > 0
+    if (picked & positive).any():
+        return f"In image {image} you picked a positive. What keeps those out?"
+    if picked.sum() != right.sum():
+        return (
+            f"Image {image} should pick {right.sum()} of its {(~positive).sum()} negatives, and "
+            f"you picked {picked.sum()}. What is its quota, and which ranks within its own row "
+            "does that admit?"
+        )
+    yours, hardest = (show(case["losses"][image].numpy()[mask]) for mask in (picked, right))
+    return (
+        f"Image {image} has picked the right number, but with the losses {yours} where the "
+        f"hardest are {hardest}. Along which axis, and which way, does each of your sorts run?"
+    )
+
+
+_NOT_A_MASK = Mistake(
+    "returns numbers for a mask",
+    "The picks are right, but ones and zeros do not select as a mask does. Which dtype does your "
+    "result start with?",
+)
+_MINING = must_sort_stably(
     Exercise(
         id="mine_hard_negatives",
         cases=_mining_cases,
         reference=mine_hard_negatives,
-        mistakes=flawed(_flawed_mining, _MINING_FLAWS),
+        explain=_explain_mining,
+        mistakes=(*flawed(_flawed_mining, _MINING_FLAWS), _NOT_A_MASK),
     ),
     _losses_picked,
 )
+
+
+def _judge_mask(case: Case, answer: Data) -> None:
+    assert _MINING.judge is not None
+    _MINING.judge(case, answer)
+    if (dtype := as_array(answer).dtype).kind != "b":
+        raise Wrong(f"the result should hold True and False, not {dtype}", _NOT_A_MASK)
+
+
+MINE_HARD_NEGATIVES = with_symptoms(
+    replace(_MINING, judge=_judge_mask),
+    Symptom(
+        ("losses of very different sizes",),
+        "assumes losses of ordinary size",
+        "Only losses that are huge or tiny go wrong. Does a constant of yours stand for infinity, "
+        "or is a small one added to break ties?",
+    ),
+)
+
+_NO_POSITIVES = ("no positives at all", "mined negatives but no positives")
 
 
 def _multibox_cases(draw: Draw) -> Iterator[Case]:
@@ -686,7 +923,8 @@ def _multibox_cases(draw: Draw) -> Iterator[Case]:
     yield case("several positives", "++hhh-")
     yield case("images with unequal numbers of positives", "+h----", "+++hh-")
     yield case("an empty image beside a full one", "-----", "++hh-")
-    yield case("no positives at all", "---", "---")
+    yield case(_NO_POSITIVES[0], "---", "---")
+    yield case(_NO_POSITIVES[1], "h--", "hh-")
     large = case("very large losses", "++h-")
     yield Case(
         large.name,
@@ -714,6 +952,8 @@ def _flawed_multibox(
     if flaw == "images":
         count = positive.sum(dim=1, keepdim=True).clamp(min=1) * len(positive)
     class_count = used.sum().clamp(min=1) if flaw == "used" else count
+    if flaw == "means":
+        return class_losses[used].mean(), box_losses[positive].mean()
     return (classes / class_count).sum(), (boxes / count).sum()
 
 
@@ -751,6 +991,11 @@ _MULTIBOX_FLAWS = {
         "asks a box to be positive and mined",
         "Your class loss is always 0. Can a box be both a positive and a mined negative?",
     ),
+    "means": (
+        "takes means",
+        "Each of your terms is a mean over its own boxes, which is NaN for none. What divides "
+        "both?",
+    ),
     "sums": ("does not divide", "Those are the sums. What does the docstring divide them by?"),
     "boxes": (
         "divides by all the boxes",
@@ -772,16 +1017,45 @@ _MULTIBOX_FLAWS = {
     ),
 }
 
-MULTIBOX_LOSS = must_stay_finite(
+
+def _explain_multibox(failure: Failure) -> str:
+    """A sum's gradient is the weight that it gives each term."""
+    case, expected, got = failure.case, failure.expected, failure.got
+    positive, hard = case["positive"].numpy(), case["hard"].numpy()
+    kinds = {"a positive": positive, "a mined negative": hard, "another box": ~(positive | hard)}
+    for term, right, weights in zip(("class", "box"), expected[2:], got[2:], strict=True):
+        for kind, mask in kinds.items():
+            if np.isfinite(weights).all() and (at := first_difference(right[mask], weights[mask])):
+                return (
+                    f"Going by the gradient, you give the {term} loss of {kind} the weight "
+                    f"{weights[mask][at]:.4g}, and it should have {right[mask][at]:.4g}. Which "
+                    "boxes are in each sum, and what divides the whole of it?"
+                )
+    return ""
+
+
+MULTIBOX_LOSS = with_symptoms(
     Exercise(
         id="multibox_loss",
         cases=_multibox_cases,
         reference=multibox_loss,
         adapter=SeveralLosses(0, 1),
+        explain=_explain_multibox,
         mistakes=(*flawed(_flawed_multibox, _MULTIBOX_FLAWS), *two_terms(multibox_loss)),
     ),
-    "divides by no positives",
-    "With no positives you divide 0 by 0. What should the divisor be then?",
+    Symptom(
+        _NO_POSITIVES,
+        "divides by no positives",
+        "With no positives you divide by 0, as the mean of nothing does too. What should the "
+        "divisor be then?",
+        not_finite,
+    ),
+    Symptom(
+        _NO_POSITIVES,
+        "does not divide by 1 when there are no positives",
+        "Only a batch with no positives goes wrong, as it does with an epsilon in the divisor or "
+        "an early return of 0. What does the docstring divide its sums by?",
+    ),
 )
 
 

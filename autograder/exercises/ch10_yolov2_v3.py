@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from autograder.checks.comparing import as_array, show
+from autograder.checks.assumptions import must_not_assume
+from autograder.checks.comparing import as_array, first_difference, show
 from autograder.checks.draws import Draw
-from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.exercise import (
+    Case,
+    Data,
+    Exercise,
+    Failure,
+    Function,
+    Mistake,
+    Wrong,
+    flawed,
+)
 from autograder.checks.gradients import (
     FAR_OUT,
     WithGradients,
@@ -19,16 +31,27 @@ from autograder.checks.gradients import (
     must_not_saturate,
     must_pass_gradients,
 )
+from autograder.checks.slips import needs_no_batch
+from autograder.checks.symptoms import Symptom, with_symptoms
 from course_lib import ops
 from course_lib.detectors.yolov3 import PAPER
 from course_lib.layers import fpn
 from course_lib.ops import IGNORED, NEGATIVE, yolo_priors
 
 _SHAPES = ((4, 3), (6, 14), (15, 7), (30, 26))
+_TINY = ("a box and priors smaller than a pixel", "boxes far larger and far smaller than any prior")
+_BATCHES = ("a batch of images", "a batch with no objects")
+
+
+def _in_batches(exercise: Exercise, *cases: str) -> Exercise:
+    """Add the mistake of an answer that goes wrong only on these cases, which are batches."""
+    assert exercise.reference is not None
+    mistake = replace(needs_no_batch(exercise.reference, 2), only_on_edge_cases=True)
+    return must_not_assume(exercise, dict.fromkeys(cases, mistake))
 
 
 def _prior_cases(draw: Draw) -> Iterator[Case]:
-    def case(name: str, sizes: Any, priors: Sequence[tuple[int, int]] = _SHAPES) -> Case:
+    def case(name: str, sizes: Any, priors: Sequence[Any] = _SHAPES) -> Case:
         zoom, shapes = draw.integer(1, 4), torch.tensor(sizes).float()
         corners = draw.uniform(*shapes.shape, low=40, high=90).round()
         boxes = torch.cat([corners, corners + zoom * shapes], dim=-1)
@@ -41,16 +64,22 @@ def _prior_cases(draw: Draw) -> Iterator[Case]:
     yield case("another box that is nearer in pixels to the worse prior", [(6, 8)])
     yield case("three boxes", [(28, 29), (5, 3), (5, 15)])
     yield case("two priors that tie", [(3, 3)], [(4, 2), (2, 4), (9, 8), (20, 30)])
-    yield case("boxes far larger and far smaller than any prior", [(900, 700), (0.25, 0.125)])
-    yield case("a batch of images", [[(5, 3), (16, 6), (25, 22)], [(7, 16), (3, 4), (13, 7)]])
+    yield case(_TINY[0], [(0.125, 0.0625)], [(0.125, 0.0625), (0.5, 0.5), (2, 3), (9, 8)])
+    yield case(_TINY[1], [(900, 700), (0.25, 0.125)])
+    yield case(_BATCHES[0], [[(5, 3), (16, 6), (25, 22)], [(7, 16), (3, 4), (13, 7)]])
     yield Case("no boxes", boxes=torch.zeros(0, 4), priors=torch.tensor(_SHAPES).float())
+    yield Case(_BATCHES[1], boxes=torch.zeros(2, 0, 4), priors=torch.tensor(_SHAPES).float())
 
 
 def _flawed_priors(flaw: str, boxes: Tensor, priors: Tensor) -> Tensor:
     sizes = boxes[..., 2:] - boxes[..., :2]
-    sizes = {"corner": boxes[..., 2:], "swap": sizes.flip(-1), "near corner": boxes[..., :2]}.get(
-        flaw, sizes
-    )
+    sizes = {
+        "corner": boxes[..., 2:],
+        "swap": sizes.flip(-1),
+        "near corner": boxes[..., :2],
+        "negative": -sizes,
+        "half": sizes / 2,
+    }.get(flaw, sizes)
     fit = ops.shape_iou(sizes, priors)
     fit = {
         "position": ops.box_iou(boxes, F.pad(priors, (2, 0))),
@@ -60,26 +89,38 @@ def _flawed_priors(flaw: str, boxes: Tensor, priors: Tensor) -> Tensor:
         "ratio": -((sizes[..., :1] / sizes[..., 1:]) - priors[:, 0] / priors[:, 1]).abs(),
         "shared": torch.minimum(sizes[..., None, :], priors).prod(dim=-1),
     }.get(flaw, fit)
-    best = fit.argmax(dim=-2 if flaw == "axis" else -1)
+    best = fit.argmax(dim={"axis": -2, "no axis": None}.get(flaw, -1))
     return {
         "last": len(priors) - 1 - fit.flip(-1).argmax(dim=-1),
         "values": fit.amax(dim=-1),
         "level": best % 3,
         "extra axis": best[..., None],
+        "pair": torch.stack(fit.max(dim=-1)),
     }.get(flaw, best)
+
+
+def _explain_prior(failure: Failure) -> str:
+    case = failure.case
+    box = case["boxes"][failure.place]
+    size = box[2:] - box[:2]
+    return (
+        f"The box {show(box)} has the width and height {show(size)}, whose IoUs with the priors "
+        f"are {show(ops.shape_iou(size[None], case['priors'])[0])}. Is that the shape you compare?"
+    )
 
 
 BEST_PRIORS = Exercise(
     id="best_priors",
     cases=_prior_cases,
     reference=yolo_priors.best_priors,
+    explain=_explain_prior,
     mistakes=flawed(
         _flawed_priors,
         {
             "corner": (
                 "reads the far corner as the size",
-                "That is the best prior for a shape of (x2, y2). How do you get a box's width "
-                "and height from its corners?",
+                "That is the best prior for a shape as large as (x2, y2) or the centre. How do you "
+                "get a box's width and height from its corners?",
             ),
             "position": (
                 "compares positions as well as shapes",
@@ -107,6 +148,11 @@ BEST_PRIORS = Exercise(
                 "takes the argmax on the wrong axis",
                 "That is the best box for each prior. Which axis of the IoUs runs over the priors?",
             ),
+            "no axis": (
+                "takes the argmax of all the IoUs",
+                "That is one index for all the boxes together. Which axis should `argmax` be "
+                "given?",
+            ),
             "near corner": (
                 "reads the near corner as the size",
                 "That is the best prior for a shape of (x1, y1). How do you get a box's width and "
@@ -129,6 +175,21 @@ BEST_PRIORS = Exercise(
             "values": (
                 "returns the IoU",
                 "That is how well the best prior fits. What does the docstring ask for?",
+            ),
+            "negative": (
+                "subtracts the far corner",
+                "That is the best prior for a negative width and height. Which corner is "
+                "subtracted?",
+            ),
+            "half": (
+                "halves the size",
+                "That is the best prior for half the width and height. What does a row of "
+                "`priors` hold?",
+            ),
+            "pair": (
+                "returns the IoUs and the indices",
+                "`max` along an axis returns two tensors. Which do you want, `.values` or "
+                "`.indices`?",
             ),
             "level": (
                 "counts within a level",
@@ -166,7 +227,7 @@ def _decoding_cases(draw: Draw) -> Iterator[Case]:
     yield case("a size far below its prior", torch.tensor([[-1, 0.5, -6.0, -draw.integer(5, 9)]]))
     yield case("two slots with large outputs", draw.uniform(2, 4, low=1, high=2))
     yield case("two slots in each of two images", draw.uniform(2, 2, 4, low=-1, high=1))
-    yield case("a batch of images", draw.uniform(2, 3, 4, low=-1, high=1))
+    yield case(_BATCHES[0], draw.uniform(2, 3, 4, low=-1, high=1))
     yield case("no slots", torch.zeros(0, 4))
 
 
@@ -182,29 +243,64 @@ def _flawed_boxes(
         "no stride": shifts + cells,
         "cell only": shifts + cells * strides,
         "shift only": shifts * strides + cells,
+        "cell inside": (outputs[..., :2] + cells).sigmoid() * strides,
     }.get(flaw, (shifts + cells) * strides)
     growths = {
         "no cap": growths,
         "both sides": growths.clamp(-cap, cap),
         "floor": growths.clamp(min=cap),
+        "from 0": growths.clamp(0, cap),
         "no log": growths.clamp(max=1000 / 16),
         "late": growths.clamp(max=math.log(cap)),
         "sigmoid": growths.sigmoid(),
     }.get(flaw, growths.clamp(max=cap))
     sizes = shapes * (growths if flaw == "no exp" else growths.exp())
-    sizes = {"stride twice": sizes * strides, "no half": 2 * sizes, "no prior": sizes / shapes}.get(
-        flaw, sizes
-    )
+    sizes = {
+        "stride twice": sizes * strides,
+        "no half": 2 * sizes,
+        "no prior": sizes / shapes,
+        "floored": sizes // 2 * 2,
+        "in pixels": sizes.clamp(max=1000 / 16),
+    }.get(flaw, sizes)
     boxes = torch.cat([centres + sizes / 2 if flaw == "corner" else centres, sizes], dim=-1)
     boxes = boxes if flaw == "format" else ops.cxcywh_to_xyxy(boxes)
+    boxes = boxes.unflatten(-1, (2, 2)).mT if flaw == "stacked" else boxes
     boxes = boxes.clamp(min=0) if flaw == "clipped" else boxes
     return outputs.copy_(boxes) if flaw == "in place" else boxes
+
+
+def _explain_decoding(failure: Failure) -> str:
+    """Run the formulas backwards, to say which of them went wrong."""
+    case, expected, got = failure.case, failure.expected, failure.got
+    *images, slot, _ = failure.place
+    right, box = (
+        ops.xyxy_to_cxcywh(torch.tensor(x[0][*images, slot]).float()) for x in (expected, got)
+    )
+    stride, cell, shape = (case[name][slot] for name in ("strides", "cells", "shapes"))
+    facts = []
+    if first_difference(right[:2].numpy(), box[:2].numpy()):
+        yours, wanted = (show(each[:2] / stride - cell) for each in (box, right))
+        facts.append(
+            f"The centre of slot {slot} lies {yours} of its own cells from its cell's corner, "
+            f"where σ(tx, ty) is {wanted}. Do you add just that to the cell, and multiply the sum "
+            "by the slot's own stride?"
+        )
+    if first_difference(right[2:].numpy(), box[2:].numpy()):
+        yours, wanted = (show(each[2:] / shape) for each in (box, right))
+        capped = (case["outputs"][*images, slot, 2:] > math.log(1000 / 16)).any()
+        question = "What is your cap?" if capped else "What else scales or limits your sizes?"
+        facts.append(
+            f"The size of slot {slot} is {yours} times its prior, where exp(tw, th) after the cap "
+            f"is {wanted}. {question}"
+        )
+    return " ".join(facts)
 
 
 DECODE_PRIOR_BOXES = Exercise(
     id="decode_prior_boxes",
     cases=_decoding_cases,
     reference=yolo_priors.decode_prior_boxes,
+    explain=_explain_decoding,
     picture=lambda case, answer: {
         "the boxes": answer,
         "their cells": torch.cat([case["cells"], case["cells"] + 1], 1) * case["strides"][:, None],
@@ -310,6 +406,29 @@ DECODE_PRIOR_BOXES = Exercise(
                 "takes the centre for a corner",
                 "Your boxes start where their centres should be. Which point do tx and ty give?",
             ),
+            "cell inside": (
+                "puts the cell inside the sigmoid",
+                "Every centre has landed in the top-left cell. Is the cell added before the "
+                "sigmoid, or after?",
+            ),
+            "floored": (
+                "halves with //",
+                "Your half sizes have lost their fractions. Must a box have whole sides?",
+            ),
+            "in pixels": (
+                "caps the size in pixels",
+                "Your boxes stop at 1000 / 16 pixels. Is that the limit of the size, or of "
+                "exp(tw)?",
+            ),
+            "from 0": (
+                "clamps tw and th at 0",
+                "None of your boxes is smaller than its prior. What should a negative tw do?",
+            ),
+            "stacked": (
+                "stacks the corners",
+                "`stack` has put your two corners on a new axis. Which function joins along the "
+                "last?",
+            ),
             "clipped": (
                 "clips the boxes",
                 "Your boxes stop at 0. Does the docstring ask you to clip?",
@@ -333,7 +452,11 @@ def _passthrough_cases(draw: Draw) -> Iterator[Case]:
 
 
 def _flawed_passthrough(flaw: str, features: Tensor) -> Tensor:
+    if flaw == "sides":
+        features = features.reshape(features.mT.shape)
     count, channels, height, width = features.shape
+    if flaw == "unfolded":
+        return F.unfold(features, 2, stride=2)
     if flaw == "pool":
         return F.max_pool2d(features, 2)
     if flaw == "strided":
@@ -343,6 +466,7 @@ def _flawed_passthrough(flaw: str, features: Tensor) -> Tensor:
     else:
         order = {
             "reshape": (0, 1, 2, 3, 4, 5),
+            "sides": (0, 1, 3, 5, 2, 4),
             "by position": (0, 3, 5, 1, 2, 4),
             "swap": (0, 1, 5, 3, 2, 4),
             "both": (0, 5, 3, 1, 2, 4),
@@ -354,10 +478,26 @@ def _flawed_passthrough(flaw: str, features: Tensor) -> Tensor:
     return blocks.reshape(count, 4 * channels, height // 2, width // 2)
 
 
+def _explain_passthrough(failure: Failure) -> str:
+    case, expected, got = failure.case, failure.expected, failure.got
+    if "then" in case.arguments:
+        return ""
+    at = failure.place
+    yours, right = (np.argwhere(case["features"].numpy() == x[0][at]) for x in (got, expected))
+    if not len(yours):
+        return f"Your value at {list(at)} is not in `features`. Should any value change?"
+    return (
+        f"Your value at {list(at)} is features{yours[0].tolist()}, and should be "
+        f"features{right[0].tolist()}. Do you split the axes as (c, y, i, x, j), and then put "
+        "them in the order (c, i, j, y, x)?"
+    )
+
+
 PASSTHROUGH = Exercise(
     id="passthrough",
     cases=_passthrough_cases,
     reference=yolo_priors.passthrough,
+    explain=_explain_passthrough,
     mistakes=flawed(
         _flawed_passthrough,
         {
@@ -379,6 +519,15 @@ PASSTHROUGH = Exercise(
             "swap": (
                 "reads each block by columns",
                 "Channels 4c + 1 and 4c + 2 have changed places. Which neighbour has j = 1?",
+            ),
+            "sides": (
+                "takes the width for the height",
+                "Your rows and columns have changed places. Which comes first in `features.shape`?",
+            ),
+            "unfolded": (
+                "leaves the cells in one list",
+                "The values are right, but rows and columns share one axis. What shape should "
+                "you return?",
             ),
             "pool": (
                 "pools",
@@ -432,10 +581,14 @@ def _level_by_level(function: Function, laterals: list[Tensor]) -> Any:
 
 def _flawed_pyramid(flaw: str, laterals: list[Tensor]) -> list[Tensor]:
     merged = list(laterals)
+    if flaw == "bottom up":
+        return list(accumulate(merged, lambda fine, x: x + F.interpolate(fine, x.shape[2:])))
     for level in reversed(range(len(laterals) - 1)):
-        source = (laterals if flaw == "one hop" else merged)[level + 1]
+        source = (laterals if flaw == "one hop" else merged)[-1 if flaw == "top" else level + 1]
         size = [2 * n for n in source.shape[2:]] if flaw == "double" else merged[level].shape[2:]
         enlarged = F.interpolate(source, size, mode="bilinear" if flaw == "smooth" else "nearest")
+        if flaw == "tiled":
+            enlarged = source.repeat(1, 1, 2, 2)[..., : size[0], : size[1]]
         if flaw == "in place":
             merged[level] += enlarged
         elif flaw in ("replaces", "mean"):
@@ -447,14 +600,33 @@ def _flawed_pyramid(flaw: str, laterals: list[Tensor]) -> list[Tensor]:
     return {
         "order": merged[::-1],
         "short": merged[:-1],
+        "unchanged": laterals,
         "finest": [*laterals[:1], *merged[1:]],
     }.get(flaw, merged)
+
+
+def _explain_pyramid(failure: Failure) -> str:
+    case, expected, got = failure.case, failure.expected, failure.got
+    if "then" in case.arguments:
+        return ""
+    level = max(n for n in range(len(got)) if first_difference(expected[n], got[n]))
+    if level == len(got) - 1:
+        return "Your coarsest map has changed. What is there above it to add?"
+    at = first_difference(expected[level], got[level]) or (0, 0, 0, 0)
+    added = got[level][at] - case["laterals"][level][at].item()
+    due = got[level + 1][*at[:2], at[2] // 2, at[3] // 2]
+    return (
+        f"Map {level + 1} is right, and its cell {at[2] // 2, at[3] // 2} holds {due:.5g}, but you "
+        f"add {added:.5g} to cell {at[2:]} of map {level}. Do you add that map, enlarged with "
+        "`mode='nearest'`, and with any spare row or column cut from the end?"
+    )
 
 
 TOP_DOWN = Exercise(
     id="top_down",
     cases=_pyramid_cases,
     reference=fpn.top_down,
+    explain=_explain_pyramid,
     adapter=_level_by_level,
     mistakes=flawed(
         _flawed_pyramid,
@@ -462,7 +634,7 @@ TOP_DOWN = Exercise(
             "one hop": (
                 "adds the coarser lateral, not the coarser result",
                 "Two levels are right, but with three the finest hears nothing of the coarsest. "
-                "Which map do you enlarge at each step?",
+                "Which map do you enlarge at each step, and has it been merged by then?",
             ),
             "smooth": (
                 "enlarges bilinearly",
@@ -497,6 +669,26 @@ TOP_DOWN = Exercise(
                 "leaves out the coarsest",
                 "You return one map too few. What becomes of the coarsest?",
             ),
+            "tiled": (
+                "tiles the coarser map",
+                "`repeat` lays copies of the whole map side by side. Which function repeats "
+                "each cell?",
+            ),
+            "top": (
+                "adds the coarsest map to every level",
+                "With three levels, the finest hears nothing of the middle one. Which map do "
+                "you enlarge at each step?",
+            ),
+            "bottom up": (
+                "passes the fine maps up",
+                "Your finest map is as it came, and the coarsest has changed. At which end "
+                "should you start?",
+            ),
+            "unchanged": (
+                "returns the laterals as they came",
+                "No map of yours has changed. Does your loop run, and do its sums reach the "
+                "list that you return?",
+            ),
             "finest": (
                 "stops before the finest",
                 "The finest map is as it came. At which index does your loop stop?",
@@ -529,8 +721,10 @@ def _near_miss_cases(draw: Draw) -> Iterator[Case]:
         threshold=0.5,
     )
     other = [[1, -1, -1, -1, 1], [-1, -1, -1, 1, -1]]
-    yield case("a batch of images", [two, other], [[0, 1, -1, -1, -1], [0, -1, -1, 1, -1]])
+    yield case("a slot near two objects", [[1, 1, -1, -1], [-1, 1, 1, -1]], [0, -1, 1, -1])
+    yield case(_BATCHES[0], [two, other], [[0, 1, -1, -1, -1], [0, -1, -1, 1, -1]])
     yield case("no objects", [], [-1, -1, -1])
+    yield case(_BATCHES[1], [], [[-1, -1, -1]] * 2)
 
 
 def _flawed_excuses(flaw: str, iou: Tensor, matches: Tensor, threshold: float) -> Tensor:
@@ -541,19 +735,33 @@ def _flawed_excuses(flaw: str, iou: Tensor, matches: Tensor, threshold: float) -
     above = iou >= threshold if flaw == "at least" else iou > threshold
     near = above.all(dim=-2) & above.any(dim=-2) if flaw == "all" else above.any(dim=-2)
     near = above.any(dim=0) if flaw == "axis" else near
+    near = {"unchanged": near & False, "once": above.sum(dim=-2) == 1}.get(flaw, near)
     near = ~near if flaw == "below" else near
     excused = near if flaw == "positives" else near & (matches == NEGATIVE)
     if flaw == "object 0":
         excused = near & (matches <= 0)
     excused = near & (matches >= 0) if flaw == "only positives" else excused
-    result = torch.where(excused, IGNORED, matches)
+    result = torch.where(excused, IGNORED, NEGATIVE if flaw == "fresh" else matches)
     return matches.copy_(result) if flaw == "in place" else result
+
+
+def _explain_near_miss(failure: Failure) -> str:
+    case, expected, got = failure.case, failure.expected, failure.got
+    *images, slot = at = failure.place
+    due = "becomes IGNORED" if expected[0][at] == IGNORED else "stays as it is"
+    return (
+        f"Slot {list(at)} has the match {case['matches'][at]} and the IoUs "
+        f"{show(case['iou'][*images, :, slot])}, so it {due}, and you give it "
+        f"{show(got[0][at].item())}. Do you ask of each slot both that it is NEGATIVE, and that "
+        "any one of its own IoUs is above the threshold?"
+    )
 
 
 IGNORE_NEAR_MISSES = Exercise(
     id="ignore_near_misses",
     cases=_near_miss_cases,
     reference=yolo_priors.ignore_near_misses,
+    explain=_explain_near_miss,
     mistakes=flawed(
         _flawed_excuses,
         {
@@ -611,6 +819,21 @@ IGNORE_NEAR_MISSES = Exercise(
                 "Plain background has been excused, and the near misses have not. Which would be "
                 "unfair to punish?",
             ),
+            "unchanged": (
+                "excuses no slot",
+                "Your result is `matches` as it came. Can your mask ever be true, with each "
+                "comparison in brackets? And does IGNORED reach the result? `x[a][b] = ...` "
+                "writes into a copy.",
+            ),
+            "once": (
+                "asks for overlap with exactly one object",
+                "A slot near two objects is not excused. How many must it overlap?",
+            ),
+            "fresh": (
+                "forgets the positive slots",
+                "The objects' own slots have become NEGATIVE. What should a slot keep if it is "
+                "not excused?",
+            ),
             "only positives": (
                 "excuses only the positive slots",
                 "The objects' own slots have been excused, and the near misses have not. Which "
@@ -640,6 +863,8 @@ def _objectness_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_entropy(flaw: str, logits: Tensor, targets: Tensor) -> Tensor:
     if flaw == "squared":
         return (logits.sigmoid() - targets).square()
+    if flaw == "exchanged":
+        logits, targets = targets, logits
     logits = logits.sigmoid() if flaw == "twice" else logits
     targets = 1 - targets if flaw == "inverted" else targets
     losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
@@ -655,6 +880,10 @@ _ENTROPY_FLAWS = {
         "sums squared errors",
         "That is the squared error of the probability, as in YOLOv2. Which loss does the "
         "docstring name?",
+    ),
+    "exchanged": (
+        "passes the targets first",
+        "Your logits and targets have changed places. Which does PyTorch's loss take first?",
     ),
     "inverted": (
         "swaps the targets",
@@ -674,11 +903,19 @@ def _flawed_objectness(flaw: str, logits: Tensor, matches: Tensor) -> Tensor:
         "promoted": matches != NEGATIVE,
         "index": matches.clamp(min=0),
         "match": matches,
+        "object 1": matches == 1,
     }.get(flaw, matches >= 0)
-    counted = {"positives": matches >= 0, "negatives": matches == NEGATIVE}.get(flaw, used)
+    counted = {
+        "positives": matches >= 0,
+        "negatives": matches == NEGATIVE,
+        "wrong mask": matches != NEGATIVE,
+        "only ignored": ~used,
+    }.get(flaw, used)
     counted = counted | (flaw in ("background", "promoted", "zeroed"))
     logits = logits * used if flaw == "zeroed" else logits
-    losses = _flawed_entropy(flaw, logits, targets.float())[counted]
+    each = _flawed_entropy(flaw, logits, targets.float())
+    each = {"early mean": each.mean(), "early sum": each.sum()}.get(flaw, each)
+    losses = each.expand_as(logits)[counted]
     divisors = {
         "mean": len(losses),
         "all slots": used.numel(),
@@ -727,6 +964,28 @@ _OBJECTNESS_FLAWS = {
         "zeroes the ignored logits",
         "A logit of 0 still costs ln 2. Is it the logit or the loss that should be masked?",
     ),
+    "early mean": (
+        "takes the mean before masking",
+        "Your mask multiplies one number, the mean of all the slots. Which `reduction` leaves a "
+        "loss for each?",
+    ),
+    "early sum": (
+        "takes the sum before masking",
+        "Your mask multiplies one number, the sum of all the slots. Which `reduction` leaves a "
+        "loss for each?",
+    ),
+    "object 1": (
+        "takes only object 1 for positive",
+        "Only a match of 1 has the target 1. What does a positive slot's match hold?",
+    ),
+    "wrong mask": (
+        "masks the negatives in place of the ignored",
+        "IGNORED slots are in your sum, and NEGATIVE ones are not. Which is -1, and which -2?",
+    ),
+    "only ignored": (
+        "counts only the ignored slots",
+        "Only IGNORED slots are in your sum. Is your mask the wrong way round?",
+    ),
     "all slots": (
         "divides by all the slots",
         "That is a mean over every slot. What does the docstring ask for?",
@@ -737,10 +996,50 @@ _OBJECTNESS_FLAWS = {
     ),
 }
 
+
+def _explain_entropy(kinds: dict[str, Tensor], failure: Failure) -> str:
+    """Say by the gradient which kinds of logit have the wrong term."""
+    right, slopes = failure.expected[1], failure.got[1].astype(float)
+    masks = {kind: mask.numpy() for kind, mask in kinds.items() if mask.any()}
+    wrong = [kind for kind, mask in masks.items() if first_difference(right[mask], slopes[mask])]
+    if not np.isfinite(slopes).all():
+        return ""
+    if not wrong:
+        return "Your gradient is right, so a constant is in your sum. Does a masked logit cost 0?"
+    right, slopes = right[masks[wrong[0]]], slopes[masks[wrong[0]]]
+    factor = slopes.sum() / right.sum()
+    if not slopes.any():
+        fact = "are left out of your sum"
+    elif not right.any():
+        fact = "are in your sum, and should add nothing"
+    elif np.allclose(np.abs(slopes - right), 1, atol=1e-4):
+        fact = "have the wrong target"
+    elif np.allclose(factor.round(2) * right, slopes, atol=1e-5):
+        fact = f"have the weight {factor:.4g}, not 1"
+    else:
+        fact = "have the wrong term"
+    others = "The others are right. " if len(wrong) == 1 < len(masks) else ""
+    return (
+        f"Going by the gradient, {wrong[0]} {fact}. {others}Does each logit that counts add "
+        "-ln σ(x) for a target of 1, or -ln σ(-x) for a target of 0, once and by itself?"
+    )
+
+
+def _explain_objectness(failure: Failure) -> str:
+    case = failure.case
+    kinds = {
+        "the positive slots": case["matches"] >= 0,
+        "the NEGATIVE slots": case["matches"] == NEGATIVE,
+        "the IGNORED slots": case["matches"] == IGNORED,
+    }
+    return _explain_entropy(kinds, failure)
+
+
 OBJECTNESS_LOSS = Exercise(
     id="objectness_loss",
     cases=_objectness_cases,
     reference=yolo_priors.objectness_loss,
+    explain=_explain_objectness,
     adapter=WithGradients(0),
     mistakes=(
         *flawed(_flawed_objectness, _OBJECTNESS_FLAWS),
@@ -779,9 +1078,16 @@ def _flawed_class_loss(flaw: str, logits: Tensor, labels: Tensor, positive: Tens
     hot = labels[..., None] - int(flaw == "shifted") == torch.arange(classes)
     hot = F.one_hot(labels, classes) if flaw == "range" else hot
     hot = hot & positive[..., None] if flaw == "all absent" else hot
+    if flaw == "columns":
+        hot = hot[positive].any(dim=0).expand_as(hot)
+    logits = {"zeroed": logits * positive[..., None], "softmax first": logits.softmax(dim=-1)}.get(
+        flaw, logits
+    )
     losses = _flawed_entropy(flaw, logits, hot.float())
+    if flaw == "shared":
+        losses = F.binary_cross_entropy(logits.softmax(dim=-1), hot.float(), reduction="none")
     losses = losses * hot if flaw == "own class" else losses
-    losses = losses if flaw in ("everyone", "all absent") else losses[positive]
+    losses = losses if flaw in ("everyone", "all absent", "zeroed") else losses[positive]
     divisors = {"mean": losses.numel(), "classes": classes, "slots": int(positive.sum())}
     return losses.sum() / max(1, divisors.get(flaw, 1))
 
@@ -799,7 +1105,7 @@ _CLASS_FLAWS = {
     ),
     "everyone": (
         "classifies background slots",
-        "Every slot is in your sum. What class has a slot with no object?",
+        "Slots with no object are in your sum. Which argument says that a slot has one?",
     ),
     "range": (
         "one-hot encodes labels that do not count",
@@ -832,16 +1138,48 @@ _CLASS_FLAWS = {
         "averages over the classes",
         "Your loss is C times too small. How are a slot's classes combined?",
     ),
+    "columns": (
+        "gives every slot every slot's label",
+        "Each slot has a 1 for every label of the batch, as `targets[:, labels] = 1` leaves it. "
+        "Which row goes with each label?",
+    ),
+    "zeroed": (
+        "zeroes the other slots' logits",
+        "A logit of 0 still costs ln 2. Is it the logit or the loss that should be masked?",
+    ),
+    "softmax first": (
+        "takes a softmax for the logits",
+        "You give the loss a softmax of the logits. What does the `with_logits` loss take?",
+    ),
+    "shared": (
+        "takes the probabilities from a softmax",
+        "Your probabilities add up to 1, so the classes compete. Which function gives each its "
+        "own?",
+    ),
     "slots": (
         "divides by the positives",
         "That is the mean over the positive slots. What does the docstring ask for?",
     ),
 }
 
+
+def _explain_class(failure: Failure) -> str:
+    case = failure.case
+    own = case["labels"][..., None] == torch.arange(case["logits"].shape[-1])
+    positive = case["positive"][..., None].expand_as(own)
+    kinds = {
+        "the logits of the positive slots' own classes": positive & own,
+        "the logits of the positive slots' other classes": positive & ~own,
+        "the slots that are not positive": ~positive,
+    }
+    return _explain_entropy(kinds, failure)
+
+
 INDEPENDENT_CLASS_LOSS = Exercise(
     id="independent_class_loss",
     cases=_class_cases,
     reference=yolo_priors.independent_class_loss,
+    explain=_explain_class,
     adapter=WithGradients(0),
     mistakes=(
         *flawed(_flawed_class_loss, _CLASS_FLAWS),
@@ -867,7 +1205,7 @@ def suspect_prior(width: float, height: float) -> int:
 _NO_AREA = Mistake(
     "offers a shape that is not valid",
     "Any function can be fooled by input that breaks its contract. "
-    "Can you fool this one with a positive width and height?",
+    "Can you fool this one with a width and a height above 0 and at most 1000?",
 )
 _TYPICAL = Mistake(
     "tries a shape that is typical of its level",
@@ -901,10 +1239,18 @@ BREAK_PRIOR = Exercise(
 )
 
 EXERCISES = (
-    BEST_PRIORS,
-    DECODE_PRIOR_BOXES,
+    with_symptoms(
+        _in_batches(BEST_PRIORS, *_BATCHES),
+        Symptom(
+            _TINY,
+            "counts in whole pixels",
+            "Only the smallest boxes get the wrong prior. Do you add 1 to their sides, or clamp "
+            "or round them?",
+        ),
+    ),
+    _in_batches(DECODE_PRIOR_BOXES, "two slots in each of two images", _BATCHES[0]),
     must_pass_gradients(PASSTHROUGH, "two blocks side by side", "features"),
-    IGNORE_NEAR_MISSES,
+    _in_batches(IGNORE_NEAR_MISSES, *_BATCHES),
     must_pass_gradients(TOP_DOWN, "three levels", "laterals"),
     must_not_saturate(OBJECTNESS_LOSS),
     must_not_saturate(INDEPENDENT_CLASS_LOSS),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.draws import Draw
-from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.exercise import Case, Data, Exercise, Failure, Mistake, Wrong, flawed
 from autograder.checks.gradients import WithGradients, cut_off
 from autograder.checks.slips import slips, works_in_place
 from autograder.checks.symptoms import (
@@ -455,11 +455,28 @@ _FOCAL_FLAWS = {
     ),
 }
 
+
+def _explain_focal(failure: Failure) -> str:
+    case = failure.case
+    if failure.part:
+        return ""
+    at = failure.place
+    logit, y, alpha = case["inputs"][at], case["targets"][at], case["alpha"]
+    weight = y * alpha + (1 - y) * (1 - alpha) if alpha >= 0 else 1
+    p_t = y * logit.sigmoid() + (1 - y) * (-logit).sigmoid()
+    return (
+        f"For the logit {logit:.4g} and the target {y:.4g}, alpha_t is {weight:.4g}, p_t is "
+        f"{p_t:.4g} and the cross-entropy is {stable_cross_entropy(logit, y):.4g}. Which of your "
+        "three differs, and are its brackets in place?"
+    )
+
+
 FOCAL_LOSS = with_symptoms(
     Exercise(
         id="focal_loss",
         cases=_focal_cases,
         reference=focal_loss,
+        explain=_explain_focal,
         helpers={"stable_cross_entropy": stable_cross_entropy},
         shortcuts=("sigmoid_focal_loss",),
         adapter=WithGradients(0),
@@ -473,7 +490,7 @@ FOCAL_LOSS = with_symptoms(
 )
 
 
-_EXTREME = ("a very rare class", "a class that is almost always there")
+_EXTREME = ("a very rare class", "a class that is almost always there", "a few in a billion")
 
 
 def _prior_cases(draw: Draw) -> Iterator[Case]:
@@ -483,6 +500,7 @@ def _prior_cases(draw: Draw) -> Iterator[Case]:
     yield Case("a common class", prior=draw.integer(60, 95) / 100)
     yield Case(_EXTREME[0], prior=draw.integer(2, 5) / 100_000)
     yield Case(_EXTREME[1], prior=1 - draw.integer(2, 5) / 100_000)
+    yield Case(_EXTREME[2], prior=draw.integer(2, 5) / 1e9)
 
 
 def _flawed_prior(flaw: str, prior: float) -> float:
@@ -499,6 +517,8 @@ def _flawed_prior(flaw: str, prior: float) -> float:
         "itself": prior,
         "quotient": log / math.log(rest),
         "brackets": log / rest,
+        "outside": -math.log(rest) / prior,
+        "product": math.log(prior * rest),
         "plus": math.log(prior / (1 + prior)),
         "fixed": prior_bias(0.01),
         "negative": -abs(right),
@@ -548,6 +568,14 @@ _PRIOR_FLAWS = {
         "divides outside the logarithm",
         "That is ln(prior) / (1 - prior). What belongs inside the logarithm?",
     ),
+    "outside": (
+        "divides by the prior outside the logarithm",
+        "That is -ln(1 - prior) / prior. What belongs inside the logarithm?",
+    ),
+    "product": (
+        "adds the logarithms",
+        "That is ln(prior) + ln(1 - prior). Are the odds a product, or a quotient?",
+    ),
     "plus": (
         "adds the prior to 1",
         "Your odds have 1 + prior below. What is the chance that the class is absent?",
@@ -565,9 +593,12 @@ _PRIOR_FLAWS = {
 
 
 def _judge_prior(case: Case, answer: Data) -> None:
-    """Near 0 or 1 the logarithm magnifies a small epsilon, so there compare the probabilities."""
+    """Near 1 the logarithm magnifies float32's rounding, so there compare the probabilities."""
     bias = as_array(answer)
-    if bias.ndim or not abs(torch.tensor(float(bias)).double().sigmoid() - case["prior"]) < 2e-6:
+    close = (
+        not bias.ndim and abs(torch.tensor(float(bias)).double().sigmoid() - case["prior"]) < 2e-7
+    )
+    if case.name != _EXTREME[1] or not close:
         compare(prior_bias(case["prior"]), answer)
 
 
@@ -577,6 +608,10 @@ PRIOR_BIAS = with_symptoms(
         cases=_prior_cases,
         reference=prior_bias,
         judge=_judge_prior,
+        explain=lambda failure: (
+            f"The sigmoid of your bias is {torch.tensor(float(failure.got[0])).sigmoid():.4g}, "
+            "and not the prior. What do you get if you solve prior = 1 / (1 + exp(-bias))?"
+        ),
         mistakes=flawed(_flawed_prior, _PRIOR_FLAWS),
     ),
     Symptom(

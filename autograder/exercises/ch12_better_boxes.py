@@ -13,7 +13,16 @@ from autograder.checks.batches import BATCH, must_take_batches, two_images
 from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import MANY_TIES, Draw
-from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
+from autograder.checks.exercise import (
+    Case,
+    Data,
+    Exercise,
+    Failure,
+    Function,
+    Mistake,
+    Wrong,
+    flawed,
+)
 from autograder.checks.gradients import SeveralLosses, WithGradients, cut_off
 from autograder.checks.slips import works_in_place
 from autograder.checks.symptoms import (
@@ -195,8 +204,26 @@ def _iou_loss(exercise: Exercise, *symptoms: Symptom) -> Exercise:
     reference = exercise.reference
     assert reference is not None
     mistakes = (*exercise.mistakes, cut_off(reference))
+
+    def explain(failure: Failure) -> str:
+        case, expected, got = failure.case, failure.expected, failure.got
+        if failure.part or not (at := failure.place):
+            return ""
+        a, b = case["boxes1"][at], case["boxes2"][at]
+        base, start = ops.box_iou_loss(a, b).item(), "1 - IoU"
+        if reference is ops.complete_box_iou_loss:
+            base, start = ops.distance_box_iou_loss(a, b).item(), "the DIoU loss"
+        yours, right = got[0][at] - base, expected[0][at] - base
+        times = f", so yours is {yours / right:.3g} times as large" if right > 1e-3 else ""
+        return (
+            f"Here {start} is {base:.4g}. You add {yours:.4g} to that, and the penalty is "
+            f"{right:.4g}{times}. Which of your two terms differs, and in which of its parts?"
+        )
+
     exact = must_take_batches(
-        replace(exercise, adapter=_WithSlope(0), picture=_both_sets, mistakes=mistakes)
+        replace(
+            exercise, adapter=_WithSlope(0), picture=_both_sets, mistakes=mistakes, explain=explain
+        )
     )
 
     def judge(case: Case, answer: Data) -> None:
@@ -469,10 +496,14 @@ GIOU_LOSS = _iou_loss(
 def _flawed_diou(flaw: str, a: Tensor, b: Tensor, eps: float) -> Tensor:
     apart, low, high = a - b, torch.minimum(a, b), torch.maximum(a, b)
     near, far = apart[..., :2], apart[..., 2:]
-    between = {"corner": near, "no half": near + far, "sizes": (far - near) / 2}.get(
-        flaw, (near + far) / 2
-    )
+    between = {
+        "corner": near,
+        "no half": near + far,
+        "sizes": (far - near) / 2,
+        "brackets": near + far / 2,
+    }.get(flaw, (near + far) / 2)
     sides = low[..., 2:] - high[..., :2] if flaw == "inner" else high[..., 2:] - low[..., :2]
+    sides = high[..., 2:] - high[..., :2] if flaw == "maxima" else sides
     above = (
         between.norm(dim=-1) if flaw in ("roots", "root above") else between.square().sum(dim=-1)
     )
@@ -480,6 +511,7 @@ def _flawed_diou(flaw: str, a: Tensor, b: Tensor, eps: float) -> Tensor:
     below = sides.norm(dim=-1) if flaw in ("roots", "root below") else sides.square().sum(dim=-1)
     below = {"area": sides.prod(dim=-1), "perimeter": sides.sum(dim=-1) ** 2}.get(flaw, below)
     penalty = above / (below + eps)
+    penalty = {"late half": 2 * penalty, "squared": penalty**2}.get(flaw, penalty)
     start = (ops.generalized_box_iou_loss if flaw == "giou" else ops.box_iou_loss)(a, b, eps=eps)
     return {"sign": start - penalty, "measure": 1 - start - penalty, "alone": penalty}.get(
         flaw, start + penalty
@@ -533,6 +565,24 @@ _DIOU_FLAWS = {
     "inner": (
         "takes the overlap's diagonal",
         "Your diagonal runs between the inner edges. Which edges bound a box round both?",
+    ),
+    "late half": (
+        "doubles the penalty",
+        "Your penalty is twice too large. If you halve the centres after squaring, what must "
+        "you divide by?",
+    ),
+    "squared": (
+        "squares twice",
+        "Your penalty is the square of the right one. Are your distance and diagonal squared "
+        "already?",
+    ),
+    "brackets": (
+        "halves only the far corner",
+        "Your centre is x1 + x2 / 2. Where do the brackets go?",
+    ),
+    "maxima": (
+        "takes the maximum of every edge",
+        "Your enclosing box starts at the larger x1 and y1. Does that hold both boxes?",
     ),
     "giou": (
         "keeps GIoU's penalty too",
@@ -1116,6 +1166,9 @@ SOFT_NMS = with_symptoms(
 )
 
 
+_FAINT = "a tiny sigma, with which f(m) is nearly 0"
+
+
 def _matrix_cases(draw: Draw) -> Iterator[Case]:
     for name, found, method in _crowds(draw):
         yield Case(name, **found, method=method, sigma=draw.integer(3, 6) / 10)
@@ -1131,6 +1184,8 @@ def _matrix_cases(draw: Draw) -> Iterator[Case]:
         "an exact copy of a box that is itself lowered", **copies, method="linear", sigma=0.5
     )
     yield Case(_ABOVE_1, **_row(draw, (0, 1, 4), (90.0, 80.0, 70.0)), method="gaussian", sigma=0.8)
+    chains = _row(draw, (0, 5, 11, 40, 45, 49), (0.9, 0.8, 0.7, 0.6, 0.5, 0.4))
+    yield Case(_FAINT, **chains, method="gaussian", sigma=0.002)
     # Pairs of equal score that overlap only each other, with one of each in either half.
     lefts = [30 * pair + shift for shift in (0, 2) for pair in range(MANY_TIES // 2)]
     boxes = draw.place(*((x, 0, x + 10, 7) for x in lefts))
@@ -1281,6 +1336,12 @@ MATRIX_NMS = with_symptoms(
             mistakes=flawed(_flawed_matrix, _MATRIX_FLAWS),
         ),
         _scores_by_pair,
+    ),
+    Symptom(
+        (_FAINT,),
+        "guards the division with an epsilon or a clamp",
+        "Only a tiny f(m) goes wrong, as it does when an epsilon or a clamp takes its place. Can "
+        "you divide by f(m) itself, and treat apart the boxes for which it is exactly 0?",
     ),
     _CAPS_SCORES,
 )

@@ -94,3 +94,29 @@ def test_the_changed_argument_is_named():
     exercise = find_exercise("box_iou")
     name = list(exercise.visible_cases()[0].arguments)[1]
     assert f"changed its input `{name}`" in assess(exercise, answer).message
+
+
+@pytest.mark.parametrize(
+    ("exercise_id", "change", "words"),
+    [
+        ("default_box_shapes", lambda x: x * torch.tensor([2, 1]), "be 1, and yours is 2."),
+        ("claim_in_turn", lambda x: x + (x >= 0), "row 0 of `iou` claims the box"),
+        ("softmax_targets", lambda x: x * (x > 1), "of class 0, so its target is 1"),
+        ("mine_hard_negatives", torch.zeros_like, "and you picked 0."),
+        ("multibox_loss", lambda x: (x[0], 0 * x[1]), "box loss of a positive the weight 0,"),
+        ("decode_prior_boxes", lambda x: x + 4, "lies [1, 1] of its own cells"),
+        ("passthrough", lambda x: x.flip(1), "[0, 0, 1, 1], and should be features[0, 0, 0, 0]"),
+        ("objectness_loss", lambda x: x / 4, "have the weight 0.25, not 1"),
+        ("prior_bias", lambda x: 0.0, "The sigmoid of your bias is 0.5,"),
+    ],
+)
+def test_the_explanation_says_which_part_is_wrong_where_no_mistake_fits(exercise_id, change, words):
+    exercise = find_exercise(exercise_id)
+
+    def answer(*arguments):
+        return change(exercise.reference(*arguments))
+
+    verdict = assess(exercise, answer)
+    assert verdict.mistake is None
+    assert words in verdict.message
+    assert "\n" not in assess(exercise, answer, seed=1).message

@@ -104,7 +104,7 @@ RIGHT = {
     "softmax_targets": [targets_by_loops, targets_by_padding],
     "softmax_losses": [cross_entropy, lambda x, y: x.double().logsumexp(2) - at_target(x, y)],
     "mine_hard_negatives": [mine, mine_by_rank],
-    "multibox_loss": [multibox, multibox_with_exit, lambda *given: list(multibox(*given))],
+    "multibox_loss": [multibox, lambda *given: list(multibox(*given))],
     "break_mining": [lambda: ([0.7, 0.7], 1), lambda: (torch.tensor([1.0, 3, 1, 0]), 2)],
 }
 
@@ -153,6 +153,8 @@ WRONG = {
         ("is cut off from the gradient", lambda x, y: cross_entropy(x, y).tolist()),
     ],
     "mine_hard_negatives": [
+        ("returns numbers for a mask", lambda *given: np.asarray(mine(*given), dtype=float)),
+        ("assumes losses of ordinary size", lambda x, p, ratio: mine(x + 100, p, ratio)),
         ("mines the easiest negatives", partial(mine, sign=1)),
         ("sorts in ascending order", lambda x, p, r: mine_by_rank(-x, p, r, fill=math.inf)),
         ("mines positives too", partial(mine, skip=False)),
@@ -169,6 +171,7 @@ WRONG = {
         ("fills a large quota with positives", partial(mine_by_rank, finish=False)),
     ],
     "multibox_loss": [
+        ("does not divide by 1 when there are no positives", multibox_with_exit),
         ("regresses the mined negatives", partial(multibox, regress=torch.logical_or)),
         ("regresses every box", partial(multibox, regress=lambda p, h: ...)),
         ("keeps the easy negatives", lambda c, b, p, h: multibox(c, b, p, ~p)),

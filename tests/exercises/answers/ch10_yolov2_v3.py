@@ -121,6 +121,8 @@ RIGHT = {
 
 WRONG = {
     "best_priors": [
+        ("counts in whole pixels", partial(priors_by_loop, size=lambda b: b[2:] - b[:2] + 1)),
+        ("fails with axes in front", lambda b, priors: priors_by_loop(b.flatten(0, -2), priors)),
         ("reads the far corner as the size", partial(priors_by_loop, size=lambda box: box[2:])),
         ("measures the distance in pixels", partial(priors_by_loop, fit=lambda a, b: -a.dist(b))),
         (
@@ -149,6 +151,7 @@ WRONG = {
         ("is cut off from the gradient", lambda x: F.pixel_unshuffle(x, 2).tolist()),
     ],
     "ignore_near_misses": [
+        ("excuses no slot", partial(excuse, may=lambda m: m == -2)),
         ("ignores the positive slot too", partial(excuse, may=lambda m: True)),
         ("takes object 0 for background", partial(excuse, may=lambda m: ~(m > 0))),
         ("uses >= for >", partial(excuse, above=torch.ge)),

@@ -67,7 +67,6 @@ RIGHT = {
     "prior_bias": [
         lambda p: -np.log(1 / p - 1),
         lambda p: torch.logit(torch.tensor(p)),
-        lambda p: math.log(p + 1e-6) - math.log(1 - p + 1e-6),
     ],
     "smooth_labels": [lambda t, e, k: torch.where(t == 1, 1 - e + e / k, e / k)],
     "break_focal": [lambda: (-12, 1), lambda: (torch.tensor(50.0), 0.0), lambda: (-100, True)],
@@ -149,7 +148,7 @@ WRONG = {
         ("uses logarithms to base 10", lambda p: -math.log10((1 - p) / p)),
         (
             "guards the prior with an epsilon or a clamp",
-            lambda p: torch.logit(torch.tensor(p), eps=1e-3),
+            lambda p: torch.logit(torch.tensor(p), eps=1e-6),
         ),
     ],
     "smooth_labels": [

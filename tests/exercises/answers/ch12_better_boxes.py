@@ -81,14 +81,14 @@ def soft_after_sorting(boxes, scores, method, **limits):
     return soft(boxes[order], scores[order], method, **limits)
 
 
-def matrix(boxes, scores, method, sigma, view=(-1, 1), unsort=True, eps=1e-12):
+def matrix(boxes, scores, method, sigma, view=(-1, 1), unsort=True, eps=0, vanished=1.0):
     if not len(scores):
         return []
     ranked, order = scores.sort(descending=True, stable=True)
     iou = torch.triu(tv.box_iou(boxes[order], boxes[order]), 1)
     most = iou.max(0).values.view(view) if view else torch.zeros(1)
     above, below = (decay_factors(x, method, 0, sigma) + eps for x in (iou, most))
-    lowered = ranked * (above / below).min(0).values
+    lowered = ranked * (above / below).nan_to_num(vanished, posinf=1).min(0).values
     return torch.zeros_like(scores).scatter(0, order, lowered) if unsort else lowered
 
 
@@ -143,7 +143,7 @@ RIGHT = {
     "complete_box_iou_loss": [ciou, with_eps(ciou, lambda eps: 1e-9), tv.complete_box_iou_loss],
     "decay_factors": [decay],
     "soft_nms": [soft],
-    "matrix_nms": [matrix, partial(matrix, eps=1e-7)],
+    "matrix_nms": [matrix],
     "break_soft_nms": [
         lambda: (torch.tensor(row(3, 0, 0, 1)), np.array([0.5, 1, 0.9, 0.8])),
         lambda: (np.array(row(0, 1, 1, 4)) / 1000 - 1, [1, 1, 1, 1]),
@@ -239,7 +239,8 @@ WRONG = {
         ("lets a copy suppress at full strength", partial(matrix, view=None)),
         ("leaves the scores in ranked order", partial(matrix, unsort=False)),
         ("uses an unstable sort", matrix_unstably),
-        ("divides by zero", partial(matrix, eps=0)),
+        ("divides by zero", partial(matrix, vanished=math.nan)),
+        ("guards the division with an epsilon or a clamp", partial(matrix, eps=1e-12)),
         ("takes 1 for the highest score", lambda *given: np.clip(matrix(*given), 0, 1)),
         ("ranks the worst box first", matrix_ascending),
         ("cancels every decay", partial(matrix, view=(-1,))),
