@@ -1007,7 +1007,7 @@ def _explain_entropy(kinds: dict[str, Tensor], failure: Failure) -> str:
     if not wrong:
         return "Your gradient is right, so a constant is in your sum. Does a masked logit cost 0?"
     right, slopes = right[masks[wrong[0]]], slopes[masks[wrong[0]]]
-    factor = slopes.sum() / right.sum()
+    factor = slopes.sum() / (right.sum() or np.float32(1))
     if not slopes.any():
         fact = "are left out of your sum"
     elif not right.any():

@@ -205,8 +205,6 @@ def _entropy_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_entropy(flaw: str, inputs: Tensor, targets: Tensor) -> Tensor:
     x = {"twice": inputs.sigmoid(), "swapped": -inputs}.get(flaw, inputs)
     y, tail = targets, F.softplus(-x.abs())
-    if flaw == "raw":
-        return -y * x.log() - (1 - y) * (1 - x).log()
     log_p, log_q = F.logsigmoid(x), F.logsigmoid(-x)
     log_q = {
         "positives": 0 * log_q,
@@ -263,10 +261,6 @@ _ENTROPY_FLAWS = {
         "has no term for negatives",
         "Your negatives cost nothing, so a score of 1 everywhere would be perfect. What is the "
         "loss when y is 0?",
-    ),
-    "raw": (
-        "takes logits for probabilities",
-        "You take the log of the logit itself. What turns a logit into p?",
     ),
     "same": (
         "uses ln p for the negatives too",

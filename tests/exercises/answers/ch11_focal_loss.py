@@ -104,10 +104,6 @@ WRONG = {
             lambda x, y: by_log_sum_exp(x.clamp(-88, 88), y),
         ),
         ("assumes targets of 0 or 1", soft_by_cases),
-        (
-            "takes logits for probabilities",
-            lambda x, y: -(y * torch.log(x) + (1 - y) * torch.log(1 - x)),
-        ),
         ("loses part of the gradient", lambda x, y: F.softplus(x) - x.detach() * y),
     ],
     "focal_loss": [
