@@ -80,7 +80,10 @@ def test_buttons_commands_and_uploads_give_one_total(new_page, tmp_path, platfor
         page = new_page(extra_http_headers={"Authorization": f"token {token}"})
         page.set_default_timeout(PATIENCE * 1000)
         abroad = []
-        page.route(lambda url: not url.startswith(server["url"]), abroad.append)
+        page.route(
+            lambda url: not url.startswith(server["url"]),
+            lambda route: (abroad.append(route.request.url), route.abort()),
+        )
         formgrader = f"{server['url']}formgrader"
         page.goto(f"{formgrader}/manage_submissions/{CHAPTER}")
         ada, bo, cy = (page.locator("tr", has_text=name) for name in ("Lovelace", "Berg", "Cole"))
