@@ -20,6 +20,7 @@ Box = Sequence[float]
 
 _OUTSIDE = "a box that sticks out of the image"
 _BETWEEN = "corners between pixels"
+_THIN = "a box with no width"
 _NEGATIVE = "negative coordinates"
 _FRACTIONS = "boxes in fractions of an image"
 _TINY = "tiny boxes in fractions of an image"
@@ -55,6 +56,35 @@ COUNT_BOXES = Exercise(
             "That is the count with one grid line too few on each axis. "
             "How many vertical lines bound a row of W pixels?",
             lambda h, w: h * (h - 1) * w * (w - 1) // 4,
+        ),
+        Mistake(
+            "counts one line too few along the width",
+            "That is the count with one grid line too few along the width. How many lines bound N"
+            " pixels, and where does a `range` stop?",
+            lambda h, w: count_boxes(h, w - 1),
+        ),
+        Mistake(
+            "counts one line too few along the height",
+            "That is the count with one grid line too few along the height. How many lines bound "
+            "N pixels, and where does a `range` stop?",
+            lambda h, w: count_boxes(h - 1, w),
+        ),
+        Mistake(
+            "leaves out the whole image",
+            "That is one too few. Does the box around the whole image count?",
+            lambda h, w: count_boxes(h, w) - 1,
+        ),
+        Mistake(
+            "counts the intervals of one axis",
+            "That is the number of choices along the width alone. How many vertical choices go "
+            "with each?",
+            lambda h, w: count_boxes(1, w),
+        ),
+        Mistake(
+            "divides by 8",
+            "That is H(H + 1) W(W + 1) over 8. How many orders of its four lines give the same "
+            "box?",
+            lambda h, w: h * (h + 1) * w * (w + 1) // 8,
         ),
         Mistake(
             "counts each box four times",
@@ -152,7 +182,7 @@ def _format_cases(draw: Draw) -> Iterator[Case]:
     yield Case(_FRACTIONS, boxes=torch.cat([centres, sizes + draw.order(6).view(3, 2) / 50], 1))
     yield Case(_NEGATIVE, boxes=torch.tensor([[1.0, -y, 2 * w + 4, 2 * h]]))
     yield Case(_LARGE, boxes=500 * torch.tensor([[x, y, 2.0 * w, 2 * h]]))
-    yield Case("a box with no width", boxes=torch.tensor([[x, y, 0.0, 2 * h]]))
+    yield Case(_THIN, boxes=torch.tensor([[x, y, 0.0, 2 * h]]))
     yield Case(BATCH, boxes=two_images(ops.xyxy_to_cxcywh(draw.boxes(4))))
     yield Case("no boxes", boxes=torch.zeros(0, 4))
 
@@ -256,6 +286,11 @@ _LIMITS = Mistake(
     "This goes wrong for coordinates in the thousands. Does a fixed limit, or a narrow type such "
     "as float16, stand in their way?",
 )
+_LEAST_SIZE = Mistake(
+    "assumes that boxes have an area",
+    "This goes wrong for a box with no width. Do you drop such a box or give it a least "
+    "size, and does the docstring ask for that?",
+)
 _ROUNDS = Mistake(
     "rounds small values away",
     "This goes wrong where coordinates are not whole numbers. Do you round them, or hold them "
@@ -307,7 +342,7 @@ CXCYWH_TO_XYXY = Exercise(
             lambda boxes: torch.cat(ops.cxcywh_to_xyxy(boxes).unbind(-1), -1),
         ),
         *flawed(_flawed_corners, _CORNER_FLAWS),
-        *slips(ops.cxcywh_to_xyxy, "round"),
+        *slips(ops.cxcywh_to_xyxy, "round", "flat"),
         _stacks_first(ops.cxcywh_to_xyxy),
         _overwrites(ops.cxcywh_to_xyxy),
     ),
@@ -323,6 +358,7 @@ def _image_cases(draw: Draw) -> Iterator[Case]:
     yield Case(_BETWEEN, boxes=draw.boxes(2) + 0.25, image_size=(short, long))
     beyond = torch.tensor([[-1.0, -1, 1, 1]]) * torch.tensor(draw.distinct(4, 2, 9))
     yield Case(_OUTSIDE, boxes=whole + beyond, image_size=(short, long))
+    yield Case(_THIN, boxes=draw.boxes(1)[:, [0, 1, 0, 3]], image_size=(short, long))
     yield Case(_LARGE, boxes=draw.boxes(1) * 100 + 1, image_size=(100 * short, 100 * long))
     yield Case(BATCH, boxes=two_images(draw.boxes(4)), image_size=(short, long))
     yield Case("no boxes", boxes=torch.zeros(0, 4), image_size=(short, long))
@@ -471,6 +507,7 @@ XYXY_TO_YOLO = Exercise(
         ),
         *flawed(_flawed_yolo, _YOLO_FLAWS),
         *(_rounds(ops.xyxy_to_yolo, decimals) for decimals in (2, 3)),
+        *slips(ops.xyxy_to_yolo, "flat"),
         _stacks_first(ops.xyxy_to_yolo),
         _overwrites(ops.xyxy_to_yolo),
     ),
@@ -572,13 +609,14 @@ FLIP_BOXES = Exercise(
         ),
         Mistake(
             "mirrors an edge that it has just overwritten",
-            "Your x1 is right, but x2 has not moved: it was computed from the new x1. "
+            "Your x1 is right, but x2 has not moved, as when it is computed from the new x1. "
             "Which tensor still holds the old one?",
             lambda boxes, size: torch.cat(
                 [ops.flip_boxes(boxes, size)[..., :2], boxes[..., 2:]], -1
             ),
         ),
         *flawed(_flawed_flip, _FLIP_FLAWS),
+        *slips(ops.flip_boxes, "flat"),
         _stacks_first(ops.flip_boxes),
         _overwrites(ops.flip_boxes),
     ),
@@ -629,6 +667,8 @@ def _flawed_iou(flaw: str, a: Box, b: Box, least: float = 0) -> float:
         {
             "outer": max(a[k + 2], b[k + 2]) - min(a[k], b[k]),
             "in order": a[k + 2] - b[k],
+            "both max": max(a[k + 2], b[k + 2]) - max(a[k], b[k]),
+            "both min": min(a[k + 2], b[k + 2]) - min(a[k], b[k]),
         }.get(flaw, min(a[k + 2], b[k + 2]) - max(a[k], b[k]) + (flaw in ("+1", "+1 overlap")))
         for k in (0, 1)
     )
@@ -638,6 +678,8 @@ def _flawed_iou(flaw: str, a: Box, b: Box, least: float = 0) -> float:
         "product": max(0, width * height),
         "x only": max(0, width) * height,
         "y only": width * max(0, height),
+        "square": max(0, width) ** 2,
+        "added": max(0, width) + max(0, height),
         "and": 0 if width < 0 and height < 0 else width * height,
     }.get(flaw, max(0, width) * max(0, height))
     extra = flaw in ("+1", "+1 areas")
@@ -656,10 +698,19 @@ def _flawed_iou(flaw: str, a: Box, b: Box, least: float = 0) -> float:
         "hull": hull,
         "first area": 2 * wa * ha - overlap,
         "second area": 2 * wb * hb - overlap,
+        "first height": (wa + wb) * ha - overlap,
+        "second height": (wa + wb) * hb - overlap,
+        "first width": wa * (ha + hb) - overlap,
+        "second width": wb * (ha + hb) - overlap,
+        "sides added": wa + ha + wb + hb - overlap,
         "widths": wa * wa + wb * wb - overlap,
         "corner areas": a[2] * a[3] + b[2] * b[3] - overlap,
         "union + 1": both - overlap + 1,
     }.get(flaw, both - overlap)
+    if flaw == "no brackets" and wa * ha:
+        return overlap / (wa * ha) + wb * hb - overlap
+    if flaw == "inverse":
+        return union / overlap if overlap else 0
     if flaw == "smooth":
         return (overlap + 1e-6) / (union + 1e-6)
     if flaw == "one" and not union:
@@ -715,6 +766,14 @@ _FLAWS = {
     ),
     "first area": ("uses the first area twice", _REUSED_AREA),
     "second area": ("uses the second area twice", _REUSED_AREA),
+    **{
+        f"{box} {side}": (
+            f"uses the {box} {side} twice",
+            f"Both of your areas use the {box} box's {side}. Is each side from its own box?",
+        )
+        for box in ("first", "second")
+        for side in ("width", "height")
+    },
     "widths": (
         "uses the width for the height",
         "That is what areas of width × width give. Which coordinates make a box's height?",
@@ -791,6 +850,34 @@ _FLAWS = {
         "adds an epsilon above and below",
         "That is what an epsilon in both the intersection and the union gives. What does it make "
         "of two boxes with no area?",
+    ),
+    "sides added": (
+        "adds the sides for an area",
+        "That is what areas of width + height give. What is the area of a rectangle?",
+    ),
+    "square": (
+        "uses the overlap's width twice",
+        "Your overlap is its width times itself. Which coordinates make its height?",
+    ),
+    "added": (
+        "adds the overlap's sides",
+        "Your overlap is its width plus its height. What is the area of a rectangle?",
+    ),
+    "no brackets": (
+        "divides by the first term of the union",
+        "That is `overlap / area_a + area_b - overlap`. What should the brackets enclose?",
+    ),
+    "inverse": (
+        "divides the union by the overlap",
+        "That is the union over the intersection. Which of them is the smaller?",
+    ),
+    "both max": (
+        "takes the larger of both corners",
+        "Your overlap ends at the later of the two ends. Where does the shared part end?",
+    ),
+    "both min": (
+        "takes the smaller of both corners",
+        "Your overlap starts at the earlier of the two starts. Where does the shared part start?",
     ),
 }
 _NO_UNION = (
@@ -989,8 +1076,10 @@ EXERCISES = (
     must_not_assume(
         must_take_batches(CXCYWH_TO_XYXY), {_NEGATIVE: _CLIPS, _LARGE: _LIMITS, _FRACTIONS: _ROUNDS}
     ),
-    must_not_assume(must_take_batches(XYXY_TO_YOLO), {_OUTSIDE: _CLIPS}),
-    must_not_assume(must_take_batches(FLIP_BOXES), {_OUTSIDE: _CLIPS, _BETWEEN: _ROUNDS}),
+    must_not_assume(must_take_batches(XYXY_TO_YOLO), {_OUTSIDE: _CLIPS, _THIN: _LEAST_SIZE}),
+    must_not_assume(
+        must_take_batches(FLIP_BOXES), {_OUTSIDE: _CLIPS, _BETWEEN: _ROUNDS, _THIN: _LEAST_SIZE}
+    ),
     must_not_assume(PAIR_IOU, _IOU_ASSUMPTIONS),
     must_not_assume(
         BOX_IOU,

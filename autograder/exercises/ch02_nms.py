@@ -12,6 +12,7 @@ from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import MANY_TIES, Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
 from autograder.checks.slips import slips, works_in_place
+from autograder.checks.symptoms import Symptom, anything, with_symptoms
 from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.ops import box_iou
@@ -221,7 +222,8 @@ _FILTER_FLAWS = {
     ),
     "all": (
         "needs every class to pass",
-        "A box survives only if all its scores pass. Which one score should decide?",
+        "A box survives only if all its scores pass, even the lowest. Which one score should "
+        "decide?",
     ),
     "late": (
         "breaks ties towards the higher label",
@@ -279,6 +281,8 @@ FILTER_BY_SCORE = Exercise(
     ),
 )
 
+_HUNDREDS = "hundreds of boxes"
+
 Layout = tuple[tuple[float, float, float, float], ...]
 
 # Each layout is listed from its best box to its worst.
@@ -325,6 +329,13 @@ def _crowd(draw: Draw) -> dict[str, Tensor]:
 
 def _ties(draw: Draw) -> dict[str, Tensor]:
     return {"boxes": draw.row(MANY_TIES, step=12), "scores": draw.tied_scores()}
+
+
+def _heap(draw: Draw) -> dict[str, Tensor]:
+    """Over 300 copies of one box, which one round removes, and a worse box apart from them."""
+    ranks = torch.cat([draw.order(309), torch.tensor([309])])
+    boxes = draw.row(2, step=12)[ranks // 309]
+    return {"boxes": boxes, "scores": 1 - ranks / 512}
 
 
 def _odd_threshold(draw: Draw) -> float:
@@ -503,6 +514,7 @@ def _nms_cases(draw: Draw) -> Iterator[Case]:
     yield Case(
         "boxes in fractions of an image", boxes=boxes / 128, scores=scores, iou_threshold=0.5
     )
+    yield Case(_HUNDREDS, **_heap(draw), iou_threshold=0.5)
     yield Case("a single box", boxes=draw.boxes(1), scores=draw.scores(1), iou_threshold=0.5)
     yield Case("no boxes", boxes=torch.zeros(0, 4), scores=torch.zeros(0), iou_threshold=0.5)
 
@@ -635,6 +647,13 @@ _NMS_FLAWS = {
     ),
     "floor": _SCORE_FLOOR,
 }
+_CAPPED = Symptom(
+    (_HUNDREDS,),
+    "limits the number of boxes",
+    "This goes wrong only for hundreds of boxes. Do you stop at a fixed number of them, "
+    "or keep indices in a dtype that is too narrow?",
+    anything,
+)
 _RANKING_ASSUMPTIONS = {
     "equal scores": Mistake(
         "mishandles equal scores",
@@ -1082,7 +1101,7 @@ EXERCISES = (
     CLASS_SCORES,
     must_not_assume(FILTER_BY_SCORE, {"a threshold of 0": _NEAR_ZERO}),
     SUPPRESS_ONCE,
-    must_not_assume(must_sort_stably(NMS), _RANKING_ASSUMPTIONS),
+    with_symptoms(must_not_assume(must_sort_stably(NMS), _RANKING_ASSUMPTIONS), _CAPPED),
     must_not_assume(must_sort_stably(BATCHED_NMS), _RANKING_ASSUMPTIONS),
     CLEAN_UP,
     BREAK_NMS,

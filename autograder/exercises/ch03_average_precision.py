@@ -12,6 +12,7 @@ from autograder.checks.assumptions import must_not_assume
 from autograder.checks.comparing import as_array, as_parts, show
 from autograder.checks.draws import MANY_TIES, Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.symptoms import Symptom, anything, with_symptoms
 from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import metrics, ops
 
@@ -29,6 +30,8 @@ _THOUSANDS = "thousands of objects"
 _ON_LEVELS = "recalls that fall on the levels"
 _BARELY_SHORT = "a recall under 1e-6 short of a level"
 _SHORT = "a recall just over 1e-6 short of a level"
+_THIRDS = "levels that are thirds"
+_DEEP = "a hit far down the ranking"
 _LABEL_0, _HIGH_LABEL = "a class with the label 0", "a class with a high label"
 
 
@@ -147,7 +150,7 @@ def _flawed_matching(
         "by image": sorted(ranked, key=pred_images.tolist().__getitem__),
     }.get(flaw, ranked)
     threshold = {"strict": threshold + 1e-6, "fixed": 0.5, "touch": 1e-6}.get(flaw, threshold)
-    hits, claimed = {}, set()
+    hits, claimed = {}, set[int]()
     for i in turns:
         row = [0 if flaw == "second choice" and j in claimed else v for j, v in enumerate(rows[i])]
         enough = [j for j, value in enumerate(row) if value >= threshold]
@@ -163,6 +166,7 @@ def _flawed_matching(
         best = int(pred_images[i]) if flaw == "one an image" else best
         hits[i] = bool(enough) and (flaw == "duplicates" or best not in claimed)
         if hits[i] or (flaw == "poor claims" and max(row) > 0):
+            claimed = set() if flaw == "latest" else claimed
             claimed |= set(enough) if flaw == "claims all" else {best}
     if flaw == "objects choose":
         chosen = [int(column.argmax()) for column in iou.T if (column >= threshold).any()]
@@ -294,6 +298,11 @@ _MATCHING_FLAWS = {
         "After a detection whose image has no objects, nothing is a hit. Should the loop end "
         "there, or go on to the next?",
     ),
+    "latest": (
+        "remembers only the latest claim",
+        "An object can be found again once another has been claimed. Does each claim add to "
+        "the earlier ones, or replace them?",
+    ),
 }
 _SLACK = Mistake(
     "allows slack at the threshold",
@@ -369,6 +378,9 @@ def _flawed_curve(flaw: str, hits: Tensor, objects: int) -> tuple[Tensor, Tensor
         "recall of detections": found / count,
         "counts all": reported / objects,
         "plus objects": found / (found + objects),
+        "objects + 1": found / (objects + 1),
+        "missed": found / (objects - found),
+        "misses": (reported - found) / objects,
     }.get(flaw, found / objects)
     return {
         "//": (precision.floor(), recall.floor()),
@@ -450,6 +462,18 @@ _CURVE_FLAWS = {
         "adds a starting point",
         "Your curves begin with an extra point at recall 0. Which detections does entry 0 "
         "describe?",
+    ),
+    "objects + 1": (
+        "adds 1 to the objects",
+        "Your recall is over `num_objects + 1`. What should it be once every object is found?",
+    ),
+    "missed": (
+        "divides recall by the missed objects",
+        "Your recall is over the objects not yet found. What is it a share of?",
+    ),
+    "misses": (
+        "counts only false alarms in recall",
+        "Your recall rises at the false alarms. Which detections find an object?",
     ),
 }
 
@@ -541,6 +565,22 @@ PRECISION_ENVELOPE = Exercise(
             lambda p: torch.cat([metrics.precision_envelope(p[1:]), 0 * p[-1:]]),
         ),
         Mistake(
+            "copies the last value",
+            "Every entry is the last value. Does each step keep the larger of two?",
+            lambda precision: precision[-1:].expand_as(precision),
+        ),
+        Mistake(
+            "looks one point back",
+            "Each value is compared with the one before it. On which side are the higher recalls?",
+            lambda precision: precision.maximum(torch.cat([precision[:1], precision[:-1]])),
+        ),
+        Mistake(
+            "looks one point back, and wraps round",
+            "Each value is compared with the one before it, and the first with the last. On which"
+            " side are the higher recalls?",
+            lambda precision: precision.maximum(precision.roll(1)),
+        ),
+        Mistake(
             "sorts the values",
             "That is the curve sorted, which never rises but moves values to other recalls. What "
             "should a dip be filled with?",
@@ -602,6 +642,16 @@ def _flawed_area(flaw: str, precision: Tensor, recall: Tensor) -> Tensor:
         "raw, no first": widths[1:] @ precision[1:],
         "from the left": widths @ precision.cummax(0).values,
         "last point": precision[-1:] @ recall[-1:],
+        "wraps": (recall - recall.roll(1)) @ envelope,
+        "equal widths": envelope.sum() * recall[-1:].sum() / max(1, len(recall)),
+        "first width": envelope.sum() * recall[:1].sum(),
+        "no last": widths[:-1] @ envelope[:-1],
+        "largest": torch.cat([zero, widths * envelope]).max(),
+        "last only": widths[-1:] @ envelope[-1:],
+        "of recall": widths @ metrics.precision_envelope(recall),
+        "from 1": recall.diff(prepend=one) @ envelope,
+        "next height": widths @ padded[2:],
+        "falls": -envelope.diff(prepend=one) @ recall,
     }[flaw]
 
 
@@ -657,6 +707,48 @@ _AREA_FLAWS = {
     "mean": (
         "averages the rectangles",
         "That is the mean of the rectangles' areas. How do areas combine?",
+    ),
+    "wraps": (
+        "starts from the last recall",
+        "Your first rectangle starts at the last recall, as with `roll` or the index `i - 1` "
+        "at 0. At what recall should it start?",
+    ),
+    "equal widths": (
+        "gives every point the same width",
+        "That is the mean height times the last recall. How far does recall move at a false alarm?",
+    ),
+    "first width": (
+        "uses the first width for every point",
+        "Every rectangle is as wide as the first. How far does recall move at a false alarm?",
+    ),
+    "no last": (
+        "drops the last rectangle",
+        "The area of the last point is missing. Where does your loop or slice stop?",
+    ),
+    "next height": (
+        "takes each height from the next point",
+        "Each rectangle is as high as the point after it. Which precision do you have when "
+        "that recall is reached?",
+    ),
+    "falls": (
+        "takes differences of the precision",
+        "Your widths are the falls in precision. Along which of the two curves does the area run?",
+    ),
+    "largest": (
+        "takes the largest rectangle",
+        "That is the area of the largest rectangle alone. How do areas combine?",
+    ),
+    "last only": (
+        "keeps only the last rectangle",
+        "That is the last point's area alone. Does each pass add to the total, or replace it?",
+    ),
+    "of recall": (
+        "smooths the recall",
+        "Your heights are the envelope of the recall. Which curve gives the heights?",
+    ),
+    "from 1": (
+        "starts from recall 1",
+        "Your first rectangle runs backwards from recall 1. At what recall should it start?",
     ),
 }
 _SINGLE_STEPS = Mistake(
@@ -726,6 +818,8 @@ def _sampling_cases(draw: Draw) -> Iterator[Case]:
     hits = torch.tensor([True, False] * 9)
     precision, recall = metrics.precision_recall(hits[: draw.integer(17, 18)], 10)
     yield Case(_ON_LEVELS, precision=precision, recall=recall, num_points=11)
+    precision = draw.scores(3).sort(descending=True).values
+    yield Case(_THIRDS, precision=precision, recall=torch.tensor([0.332, 0.668, 0.9]), num_points=4)
     for name, shortfall in (_BARELY_SHORT, 4e-7), (_SHORT, 1.5e-6):
         precision, recall = draw.uniform(1, low=0.5), torch.tensor([0.01 - shortfall])
         yield Case(name, precision=precision, recall=recall, num_points=101)
@@ -734,23 +828,31 @@ def _sampling_cases(draw: Draw) -> Iterator[Case]:
 def _flawed_sampling(flaw: str, precision: Tensor, recall: Tensor, num_points: int) -> float:
     count = {"always 11": 11, "always 101": 101, "one more": num_points + 1}.get(flaw, num_points)
     points = list(zip(precision.tolist(), recall.tolist(), strict=True))
+    points = [(p, r) for r, p in points] if flaw == "swapped" else points
     envelope, even = metrics.precision_envelope(precision).tolist(), np.linspace(0, 1, count)
     if flaw.startswith("slopes") and points:
         beyond = 0 if flaw == "slopes to 0" else None
         return float(np.interp(even, recall.tolist(), envelope, right=beyond).mean())
+    if flaw.startswith("nearest") and points:
+        nearest = np.abs(even[:, None] - recall.numpy()).argmin(axis=1)
+        heights = np.array(precision.tolist() if "raw" in flaw else envelope)[nearest]
+        return float((heights * (even <= points[-1][1] + 1e-6 if "0" in flaw else 1)).mean())
     levels = {
         "no last level": np.arange(count) / count,
         "no zero": np.arange(1, count + 1) / count,
         "skips zero": even[1:],
         "both": np.arange(count + 1) / count,
         "tenths": np.arange(count) / 10,
+        "whole": np.arange(count),
         "own range": even * sum(recall[-1:].tolist()),
     }.get(flaw, even)
     samples = []
     for level in (levels + (1e-6 if flaw == "strict" else -1e-6)).tolist():
-        reached = [p for p, r in points if (r <= level + 2e-6 if flaw == "below" else r >= level)]
+        top = level + 2e-6 if flaw in ("below", "equal") else math.inf
+        reached = [p for p, r in points if r <= top and (r >= level or flaw == "below")]
         if reached:
             picks = {"raw": reached[0], "last": reached[-1], "mean": sum(reached) / len(reached)}
+            picks |= {"min": min(reached), "overall": envelope[0], "recall": points[-1][1]}
             samples.append(picks.get(flaw, max(reached)))
         elif flaw != "skips":
             samples.append(envelope[-1] if flaw == "carries" and points else 0.0)
@@ -771,7 +873,8 @@ _SAMPLING_FLAWS = {
     ),
     "strict": (
         "needs recall to pass the level",
-        "That is what `>` gives. Does a recall of exactly 0.5 reach the level 0.5?",
+        "A recall that equals a level does not reach it in your result, as with `>` or a "
+        "tolerance on the wrong side. Does a recall of exactly 0.5 reach the level 0.5?",
     ),
     "no last level": (
         "stops short of recall 1",
@@ -851,11 +954,54 @@ _SAMPLING_FLAWS = {
         "Your sum is divided by 11, however many levels there are. What would a perfect ranking "
         "score?",
     ),
+    "equal": (
+        "needs recall to equal the level",
+        "A level counts only the points whose recall equals it. Does a higher recall reach it too?",
+    ),
+    "min": (
+        "takes the worst point that reaches a level",
+        "Each level gets the lowest precision of the points that reach it. Which of them "
+        "should count?",
+    ),
+    **{
+        f"nearest {heights}{end}": (
+            f"takes the {heights} precision at the nearest recall{end}",
+            "Each level gets the one point whose recall is nearest, even if it falls short. Which "
+            "points reach a level, and which of them counts?",
+        )
+        for heights in ("raw", "smoothed")
+        for end in ("", ", or 0 beyond the last")
+    },
+    "overall": (
+        "takes the best precision of the whole curve",
+        "Every level that is reached gets the best precision of all. Which points should "
+        "compete for it?",
+    ),
+    "recall": (
+        "takes the best recall for the precision",
+        "Each level that is reached gets the highest recall. Which curve says what a level is"
+        " worth?",
+    ),
+    "swapped": (
+        "swaps precision and recall",
+        "You compare the levels with the precision. Which curve has to reach a level, and "
+        "which says what it is worth?",
+    ),
+    "whole": (
+        "takes whole numbers for the levels",
+        "Your levels are 0, 1, 2 and so on. Where should the last one lie?",
+    ),
 }
 _NO_TOLERANCE = Mistake(
     "allows too little for rounding",
     "A recall that falls short of a level only by rounding does not reach it in your result. How "
     "much does the docstring let it fall short?",
+)
+_ROUNDED_LEVELS = Symptom(
+    (_THIRDS,),
+    "rounds the levels",
+    "This goes wrong only for levels that are not whole hundredths. Do you round the "
+    "levels or their step?",
 )
 _WIDE_TOLERANCE = Mistake(
     "allows too much for rounding",
@@ -877,6 +1023,14 @@ SAMPLED_AVERAGE_PRECISION = Exercise(
         ),
     ),
 )
+
+
+def _deep_scene(draw: Draw) -> dict[str, Tensor]:
+    """One object, whose only hit ranks below more than a hundred false alarms."""
+    count = draw.integer(101, 110)
+    scene = _scene(draw, [(_LEFT, 0, 0)], [(_TIGHT, 0, 0, 1), *[(_STRAY, 0, 0, 0)] * count])
+    scene["pred_scores"][1:] += torch.arange(count) / 20_000
+    return scene
 
 
 def _data_set_cases(draw: Draw) -> Iterator[Case]:
@@ -906,6 +1060,7 @@ def _data_set_cases(draw: Draw) -> Iterator[Case]:
     yield case("detections out of order", scene([*one, (_RIGHT, 0, 0), (_LEFT, 1, 0)], shuffled))
     yield case("a stricter threshold", scene(one, [(_LOOSE, 0, 0, 0), hit]), 0.75)
     yield case("seven detections in two images", _busy_scene(draw))
+    yield case(_DEEP, _deep_scene(draw))
     yield case("no detections", scene(two, []))
     yield case("no objects", scene([], [hit]))
 
@@ -917,6 +1072,7 @@ def _flawed_mean(flaw: str, *arguments: Data) -> float:
         labels, gt_labels = labels * 0, gt_labels * 0
     if flaw == "one image":
         images, gt_images = images * 0, gt_images * 0
+    images = labels if flaw == "labels for images" else images
     present, detected = set(gt_labels.tolist()), set(labels.tolist())
     classes: dict[str, Iterable[int]] = {
         "detected": present & detected,
@@ -951,12 +1107,14 @@ def _flawed_mean(flaw: str, *arguments: Data) -> float:
         if flaw == "ranked twice":
             hits = hits[scores[p].argsort(descending=True, stable=True)]
         counts = {"all objects": len(g), "found": int(hits.sum()), "detections": len(hits)}
+        counts["images"] = len(gt_images[g].unique())
         objects = counts.get(flaw, int(g.sum()))
         curve = metrics.precision_recall(hits, objects or 1)
         weight = objects if flaw == "weighted" else 1
-        total += weight * metrics.average_precision(*(curve[::-1] if flaw == "swapped" else curve))
+        ap = metrics.average_precision(*(curve[::-1] if flaw == "swapped" else curve))
+        total = max(total, ap) if flaw == "best" else total + weight * ap
         weights += weight
-    return total if flaw == "sum" else total / (weights or 1)
+    return total / ({"sum": 1, "best": 1, "over objects": len(gt_labels)}.get(flaw, weights) or 1)
 
 
 def _mean_over_images(*arguments: Data) -> float:
@@ -1077,6 +1235,23 @@ _MEAN_FLAWS = {
         "adds the APs up",
         "That is the sum of the classes' APs. What should a perfect detector score?",
     ),
+    "images": (
+        "divides recall by the images",
+        "Your recall is over the images that hold the class. What should `num_objects` count?",
+    ),
+    "best": (
+        "gives the best class's AP",
+        "That is the highest of the classes' APs. How much should each class count?",
+    ),
+    "over objects": (
+        "divides the APs by the objects",
+        "You divide the sum of the APs by `len(gt_labels)`. How many classes are there?",
+    ),
+    "labels for images": (
+        "passes the labels as the images",
+        "That is the result with `pred_labels` in place of `pred_images`. Which arguments "
+        "does `match_detections` take?",
+    ),
 }
 _BACKGROUND = Mistake(
     "takes class 0 for background",
@@ -1086,6 +1261,13 @@ _FEW_CLASSES = Mistake(
     "assumes a small number of classes",
     "This goes wrong for a label above 100. Does your loop run over a fixed count, or over the "
     "labels that occur?",
+)
+_CAPPED = Symptom(
+    (_DEEP,),
+    "limits the number of detections",
+    "This goes wrong only for more than a hundred detections. Do you stop at a fixed "
+    "number, as COCO does, and does the docstring set one?",
+    anything,
 )
 _NO_OBJECTS = Mistake(
     "mishandles a data set with no objects",
@@ -1180,11 +1362,11 @@ EXERCISES = (
     PRECISION_ENVELOPE,
     must_not_assume(AVERAGE_PRECISION, {_MERGED: _SINGLE_STEPS, _THOUSANDS: _SMALL_RISES}),
     must_not_assume(
-        SAMPLED_AVERAGE_PRECISION,
+        with_symptoms(SAMPLED_AVERAGE_PRECISION, _ROUNDED_LEVELS),
         {_ON_LEVELS: _NO_TOLERANCE, _BARELY_SHORT: _NO_TOLERANCE, _SHORT: _WIDE_TOLERANCE},
     ),
     must_not_assume(
-        MEAN_AVERAGE_PRECISION,
+        with_symptoms(MEAN_AVERAGE_PRECISION, _CAPPED),
         {_LABEL_0: _BACKGROUND, _HIGH_LABEL: _FEW_CLASSES, "no objects": _NO_OBJECTS},
     ),
     BREAK_AP,

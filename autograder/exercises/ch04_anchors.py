@@ -13,6 +13,7 @@ from autograder.checks.comparing import as_array, show
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
 from autograder.checks.slips import slips
+from autograder.checks.symptoms import Symptom, anything, with_symptoms
 from course_lib import ops
 from course_lib.ops import IGNORED, NEGATIVE
 
@@ -20,6 +21,8 @@ _OVERHANG = "anchors that stick out of the image"
 _PART_STRIDE = "a stride that is not a whole number"
 _JUST_UNDER = "IoUs just under the thresholds"
 _LOW_OF_0 = "a lower threshold of 0"
+_CROWD = "hundreds of objects"
+_ONE_ANCHOR = "a single anchor"
 _SLIVER = "an object that barely touches an anchor"
 _FRACTIONS = "boxes in fractions of an image"
 _UNLIKE = "a box very unlike its anchor"
@@ -139,6 +142,11 @@ ANCHOR_SHAPES = Exercise(
             ],
         ),
         Mistake(
+            "halves for a square root",
+            "That is what `ratio ** 1 / 2` gives. Which comes first, the power or the division?",
+            lambda sizes, ratios: _powers(-1, 1, sizes, ratios) / 2,
+        ),
+        Mistake(
             "sorts the sizes",
             "The shapes are right, but run from small to large. Which size should come first?",
             lambda sizes, ratios: ops.anchor_shapes(sorted(sizes), ratios),
@@ -199,6 +207,7 @@ def _flawed_grid(flaw: str, shapes: Tensor, grid_size: tuple[int, int], stride: 
         "corner": 0,
         "half a pixel": 0.5,
         "far corner": step,
+        "minus": -step / 2,
         "//": step // 2,
         "pixel index": (step - 1) / 2,
     }.get(flaw, step / 2)
@@ -220,6 +229,7 @@ def _flawed_grid(flaw: str, shapes: Tensor, grid_size: tuple[int, int], stride: 
         "hangs": ops.xywh_to_xyxy(boxes),
         "cells axis": corners.view(-1, len(shapes), 4),
         "grid axes": corners.view(rows, columns, -1, 4),
+        "short": corners.view(rows, columns, -1, 4)[:, :-1].flatten(0, 2),
         "fractions": corners / (stride * torch.tensor([columns, rows] * 2)),
     }.get(flaw, corners)
 
@@ -327,6 +337,14 @@ _GRID_FLAWS = {
         "divides by the image's size",
         "Your anchors are fractions of the image. What unit does the docstring ask for?",
     ),
+    "minus": (
+        "subtracts the half cell",
+        "Your centres are a whole cell too far up and left. Where is the centre of the first cell?",
+    ),
+    "short": (
+        "leaves out the last column",
+        "The last column of cells has no anchors. Where does your `arange` or `range` stop?",
+    ),
 }
 _CLIPS = Mistake(
     "clips or drops anchors at the border",
@@ -374,6 +392,8 @@ def _threshold_cases(draw: Draw) -> Iterator[Case]:
     yield case(_JUST_UNDER, torch.cat([edges - 0.0005, torch.ones(1, 1)], dim=1), 0.25, 0.5)
     yield case("high thresholds", _matrix(draw, [6, 8, 0, 4], [1, 2, 9, 0]), 0.65, 0.85)
     yield case(_LOW_OF_0, _matrix(draw, [0, 1, 3]), 0, 0.15)
+    yield case(_CROWD, torch.cat([torch.zeros(draw.integer(260, 300), 2), _matrix(draw, [7, 1])]))
+    yield case(_ONE_ANCHOR, _matrix(draw, [2], [7]))
     yield case("no anchor is good enough", _matrix(draw, [4, 1, 0], [2, 2, 5]))
     yield case("no objects", torch.zeros(0, draw.integer(2, 5)))
 
@@ -389,7 +409,7 @@ def _flawed_labels(flaw: str, iou: Tensor, low: float, high: float) -> Tensor:
             iou.shape[1:], {"empty ignored": IGNORED, "empty 0": 0}.get(flaw, NEGATIVE)
         )
     table = iou.clamp(max=high + 1e-3) if flaw.endswith("enough") else iou
-    best, labels = table.max(dim=0)
+    best, labels = table.min(dim=0) if flaw == "min" else table.max(dim=0)
     if flaw in ("late ties", "last good enough"):
         labels = len(iou) - 1 - table.flip(0).argmax(dim=0)
     best = {"sum": iou.sum(dim=0), "indices": labels}.get(flaw, best)
@@ -454,10 +474,27 @@ _LABEL_FLAWS = {
         "gives an empty image's anchors object 0",
         "With no objects your anchors hold 0. What does 0 mean?",
     ),
+    "min": (
+        "takes each anchor's worst object",
+        "Each anchor is judged by its lowest IoU. Which object should it choose?",
+    ),
 }
 _SLACK = Mistake(
     "allows slack at the thresholds",
     "This goes wrong for an IoU a little under a threshold. Do you round, or allow a tolerance?",
+)
+_NARROW = Symptom(
+    (_CROWD,),
+    "assumes few objects",
+    "This goes wrong only for an object with an index in the hundreds. Can your result's "
+    "dtype hold it?",
+)
+_SQUEEZES = Symptom(
+    (_ONE_ANCHOR,),
+    "mishandles a single anchor",
+    "This goes wrong only for one anchor. Does a step, such as `.squeeze()`, drop an axis"
+    " of length 1?",
+    anything,
 )
 _ZERO_LOW = Mistake(
     "assumes that low is above 0",
@@ -516,8 +553,8 @@ MATCH_BY_THRESHOLD = Exercise(
         ),
         Mistake(
             "overwrites negative with ignored",
-            "Anchors below `low` are IGNORED in your result. They are below `high` too, so which "
-            "of the two labels is written last?",
+            "Anchors below `low` are IGNORED in your result. They are below `high` too, so is "
+            "NEGATIVE written, and written last?",
             partial(_relabelled, {NEGATIVE: IGNORED}),
         ),
         *flawed(_flawed_labels, _LABEL_FLAWS),
@@ -567,6 +604,8 @@ def _flawed_forcing(flaw: str, iou: Tensor, matches: Tensor) -> Tensor:
     claims = [(max(row), row.index(max(row)), m) for m, row in enumerate(iou.tolist())]
     if flaw in ("all ties", "torchvision"):
         claims = [(v, a, m) for v, _, m in claims for a in range(iou.shape[1]) if iou[m, a] == v]
+    if flaw == "min":
+        claims = [(min(row), row.index(min(row)), m) for m, row in enumerate(iou.tolist())]
     if flaw == "late anchor":
         claims = [(v, int((iou[m] == v).nonzero()[-1]), m) for v, _, m in claims]
     if flaw not in ("last", "first", "loop"):
@@ -584,14 +623,15 @@ def _flawed_forcing(flaw: str, iou: Tensor, matches: Tensor) -> Tensor:
             "only negatives": matches[anchor] != NEGATIVE,
             "only unmatched": m in matches,
             "floor": value < 0.35,
+            "one record": any(other > value for other, _, k in claims if k < m),
         }.get(flaw)
         if (value > 0 or flaw in ("zero", "loop", ">= 0")) and anchor not in taken and not barred:
             taken.add(anchor)
             favourite = int(iou[:, anchor].argmax())
             if m > 0 or flaw != "object 0":
-                forced[anchor] = {"column": favourite, "torchvision": favourite, "1": 1}.get(
-                    flaw, m
-                )
+                labels = {"column": favourite, "torchvision": favourite, "1": 1, "from 1": m + 1}
+                place, label = (m, anchor) if flaw == "crossed" else (anchor, labels.get(flaw, m))
+                forced[place] = anchor if flaw == "own index" else label
     return forced
 
 
@@ -684,6 +724,28 @@ _FORCING_FLAWS = {
         "marks claimed anchors with 1",
         "Every claimed anchor holds 1. How will the loss know which box it should learn?",
     ),
+    "crossed": (
+        "writes the anchor at the object's place",
+        "Your result holds an anchor's index at an object's position. What does entry a of "
+        "`matches` describe?",
+    ),
+    "own index": (
+        "writes the anchor's own index",
+        "A claimed anchor holds its own index. How will the loss know which box it should learn?",
+    ),
+    "from 1": (
+        "counts objects from 1",
+        "Every claimed anchor's index is 1 too large. What is the index of the first object?",
+    ),
+    "min": (
+        "claims the worst anchor",
+        "Each object goes for the anchor with its lowest IoU. Which should it claim?",
+    ),
+    "one record": (
+        "keeps one record for all the anchors",
+        "An object makes no claim when an earlier object had a higher IoU, even with another "
+        "anchor. Which claims compete?",
+    ),
 }
 _TINY_IOU = Mistake(
     "takes a tiny IoU for none",
@@ -753,8 +815,10 @@ def _encoding_cases(draw: Draw) -> Iterator[Case]:
 
 
 def _flawed_encoding(flaw: str, boxes: Tensor, anchors: Tensor, weights: Sequence[float]) -> Tensor:
-    box = boxes if flaw == "unconverted" else ops.xyxy_to_cxcywh(boxes)
-    anchor = anchors if flaw.startswith("unconverted") else ops.xyxy_to_cxcywh(anchors)
+    box = boxes if flaw in ("unconverted", "unconverted boxes") else ops.xyxy_to_cxcywh(boxes)
+    anchor = (
+        anchors if flaw in ("unconverted", "unconverted anchors") else ops.xyxy_to_cxcywh(anchors)
+    )
     (centre, size), (start, unit) = box.split(2, dim=-1), anchor.split(2, dim=-1)
     size, unit = size + (flaw == "+1"), unit + (flaw == "+1")
     shift = {
@@ -777,6 +841,9 @@ def _flawed_encoding(flaw: str, boxes: Tensor, anchors: Tensor, weights: Sequenc
         "log1p": factor.log1p(),
         "inverse": -factor.log(),
         "linear": factor - 1,
+        "exp": factor.exp(),
+        "difference": (size - unit).log(),
+        "early log": size.log() / unit,
         "two logs": size.log() / unit.log(),
     }.get(flaw, factor.log())
     weights = {
@@ -889,6 +956,22 @@ _ENCODING_FLAWS = {
         "truncates the weights",
         "The weights have lost their fractions. Which dtype does your tensor of them have?",
     ),
+    "unconverted boxes": (
+        "reads the boxes as centre and size",
+        "That takes the boxes to be (cx, cy, w, h) already. In which format do they come?",
+    ),
+    "exp": (
+        "takes the exponential",
+        "Your tw is exp(w / wa). Which function does decoding undo with `exp`?",
+    ),
+    "difference": (
+        "takes the logarithm of a difference",
+        "Your tw is ln(w - wa). What should it be for a box that equals its anchor?",
+    ),
+    "early log": (
+        "divides after the logarithm",
+        "Your tw is ln(w) / wa. What should the logarithm's brackets enclose?",
+    ),
 }
 _SMALL_BOXES = Mistake(
     "assumes boxes of at least a pixel",
@@ -915,6 +998,7 @@ ENCODE_BOXES = Exercise(
     picture=lambda case, answer: {"boxes": case["boxes"], "anchors": case["anchors"]},
     mistakes=(
         *flawed(_flawed_encoding, _ENCODING_FLAWS),
+        *slips(ops.encode_boxes, "flat"),
         Mistake(
             "swaps box and anchor",
             "Those offsets lead from the box to the anchor. Which of the two is the start?",
@@ -984,6 +1068,8 @@ def _flawed_decoding(
         "no exp": size * growth,
         "no size": growth.exp(),
         "plus": size + growth.exp(),
+        "inside": (size * growth).exp(),
+        "base 2": size * growth.exp2(),
         "whole side": 2 * size * growth.exp(),
     }.get(flaw, size * growth.exp())
     moved = {
@@ -993,6 +1079,9 @@ def _flawed_decoding(
         "backwards": centre - shift * size,
         "corner": anchors[..., :2] + shift * size,
         "no centre": shift * size,
+        "brackets": (centre + shift) * size,
+        "divides": centre + shift / size,
+        "by centre": centre + shift * centre,
         "widths": centre + shift * size[..., :1],
         "sigmoid": centre + shift.sigmoid() * size,
     }.get(flaw, centre + shift * size)
@@ -1092,6 +1181,26 @@ _DECODING_FLAWS = {
         "takes a sigmoid of the shift",
         "Your shift goes through a sigmoid, as in YOLO. What should offsets of zero give?",
     ),
+    "inside": (
+        "multiplies inside the exponential",
+        "Your width is exp(wa × tw). What should offsets of zero give?",
+    ),
+    "base 2": (
+        "takes a power of 2",
+        "Your width is wa × 2 ** tw. What undoes the natural logarithm?",
+    ),
+    "brackets": (
+        "multiplies the centre too",
+        "Your centre is `(xa + tx) * wa`. Which of the two is measured in anchor widths?",
+    ),
+    "divides": (
+        "divides the shift by the size",
+        "Your centre is `xa + tx / wa`. What undoes the division in `encode_boxes`?",
+    ),
+    "by centre": (
+        "multiplies the shift by the centre",
+        "Your centre is `xa + tx * xa`. In what unit is tx measured?",
+    ),
 }
 _WRONG_CAP = Mistake(
     "caps at another value",
@@ -1112,7 +1221,7 @@ DECODE_BOXES = Exercise(
     picture=lambda case, answer: {"anchors": case["anchors"], "decoded boxes": answer},
     mistakes=(
         *flawed(_flawed_decoding, _DECODING_FLAWS),
-        *slips(ops.decode_boxes, "clamp", "round"),
+        *slips(ops.decode_boxes, "clamp", "round", "flat"),
         Mistake(
             "changes its input",
             "`/=` and `clamp_` write into the network's own outputs. Can you make a new tensor?",
@@ -1166,6 +1275,8 @@ def _flawed_step(flaw: str, shapes: Tensor, centroids: Tensor) -> Tensor:
             "median": members.median(dim=0).values,
             "middle": members.quantile(0.5, dim=0),
             "sum": members.sum(dim=0),
+            "everything": shapes.mean(dim=0),
+            "halfway": (members.mean(dim=0) + centroid) / 2,
             "over all": members.sum(dim=0) / len(shapes),
             "with itself": (members.sum(dim=0) + centroid) / (len(members) + 1),
         }.get(flaw, members.mean(dim=0))
@@ -1175,6 +1286,9 @@ def _flawed_step(flaw: str, shapes: Tensor, centroids: Tensor) -> Tensor:
         "dropped": moved[nearest.unique()],
         "sorted": moved[moved.prod(dim=1).argsort()],
         "labels": nearest,
+        "unmoved": centroids,
+        "no last": torch.cat([moved[:-1], centroids[-1:]]),
+        "first only": torch.cat([moved[:1], centroids[1:]]),
     }.get(flaw, moved)
 
 
@@ -1261,6 +1375,26 @@ _CLUSTERING_FLAWS = {
         "returns the assignments",
         "Those are each shape's centroid, which is half of a round. What follows?",
     ),
+    "everything": (
+        "averages all the shapes",
+        "Every moved centroid is the mean of all the shapes. Which of them belong to it?",
+    ),
+    "halfway": (
+        "moves halfway",
+        "Each centroid stops halfway to its shapes' mean. Does its old value count?",
+    ),
+    "unmoved": (
+        "moves nothing",
+        "The centroids came back as they were. Do you write into the tensor that you return?",
+    ),
+    "no last": (
+        "skips the last centroid",
+        "The last centroid never moves. Where does your loop stop?",
+    ),
+    "first only": (
+        "moves only the first centroid",
+        "Only the first centroid moves. Does your `return` wait for the loop to end?",
+    ),
 }
 _RESEEDS = Mistake(
     "mishandles a centroid with no shapes",
@@ -1346,7 +1480,8 @@ EXERCISES = (
     ANCHOR_SHAPES,
     must_not_assume(ANCHOR_GRID, {_OVERHANG: _CLIPS, _PART_STRIDE: _WHOLE_STRIDE}),
     must_not_assume(
-        MATCH_BY_THRESHOLD, {_JUST_UNDER: _SLACK, _LOW_OF_0: _ZERO_LOW, "no objects": _NO_OBJECTS}
+        with_symptoms(MATCH_BY_THRESHOLD, _NARROW, _SQUEEZES),
+        {_JUST_UNDER: _SLACK, _LOW_OF_0: _ZERO_LOW, "no objects": _NO_OBJECTS},
     ),
     must_not_assume(FORCE_BEST_ANCHORS, {_SLIVER: _TINY_IOU}),
     must_not_assume(

@@ -16,6 +16,7 @@ from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong, flawed
 from autograder.checks.gradients import WithGradients, cut_off
 from autograder.checks.slips import slips, works_in_place
+from autograder.checks.symptoms import Symptom, anything, with_symptoms
 from autograder.checks.ties import TIED, must_sort_stably
 from course_lib import ops
 from course_lib.ops import box_iou
@@ -26,6 +27,9 @@ from course_lib.ops.selective_search import fill_similarity, histogram_intersect
 
 _THIN_BINS = "bins that hold very little"
 _JUST_UNDER = "an IoU just under the threshold"
+_DEEP = "a good proposal after thousands of others"
+_SMALL_BOX = "a box smaller than a pixel"
+_UNDECIDED = "scores of exactly 0"
 _FAR_WRONG = "examples far on the wrong side"
 _JUST_HARD = "a score just inside the margin"
 _SMALL_PENALTY = "small features and a small penalty"
@@ -141,6 +145,12 @@ HISTOGRAM_INTERSECTION = Exercise(
             "You have an (N, N) table. Which row of `b` goes with row i of `a`?",
             lambda a, b: np.minimum(a[:, None], b).sum(axis=-1),
         ),
+        Mistake(
+            "takes the geometric mean",
+            "That is the sum of √(a × b), Bhattacharyya's measure. How much of a bin do two "
+            "regions have in common?",
+            lambda a, b: np.sqrt(a * b).sum(axis=1),
+        ),
         *slips(histogram_intersection, "extra axis"),
     ),
 )
@@ -180,14 +190,21 @@ def _flawed_fill(
         "both larger": last[:, 2:] - last[:, :2],
         "from 0": last[:, 2:],
         "in order": b[:, 2:] - a[:, :2],
+        "one end": last[:, 2:].max(initial=0) - first[:, :2],
+        "all pairs": last[:, 2:].max(axis=0, initial=0)
+        - first[:, :2].min(axis=0, initial=10**6)[None],
+        "both smaller": first[:, 2:] - first[:, :2],
     }.get(flaw, last[:, 2:] - first[:, :2] + (flaw == "+1"))
     areas = sum((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (a, b))
-    joint = {"two boxes": areas, "one product": sides.prod()}.get(flaw, sides.prod(axis=1))
+    joint = {"two boxes": areas, "one product": sides.prod(), "added": sides.sum(axis=1)}.get(
+        flaw, sides.prod(axis=1)
+    )
     gap = {
         "areas": joint - areas,
         "size cue": sizes_a + sizes_b,
         "no sizes": joint,
         "one size": joint - sizes_a,
+        "a twice": joint - 2 * sizes_a,
         "brackets": joint - sizes_a + sizes_b,
         "plus": joint + sizes_a + sizes_b,
         "backwards": sizes_a + sizes_b - joint,
@@ -291,6 +308,28 @@ _FILL_FLAWS = {
         "divides only the last term",
         "Only `sizes_b` is divided by the image's area. What should the brackets enclose?",
     ),
+    "one end": (
+        "takes one maximum of all the coordinates",
+        "Your joint box ends at the largest of all the coordinates, as `np.max` gives it. "
+        "Which function compares two arrays item by item?",
+    ),
+    "all pairs": (
+        "takes one box around all the pairs",
+        "One pair is right, but several share one joint box. Which function compares two "
+        "arrays item by item?",
+    ),
+    "both smaller": (
+        "takes the smaller of both corners",
+        "Your joint box ends at the earlier of the two ends. Which right edge encloses both boxes?",
+    ),
+    "added": (
+        "adds the joint box's sides",
+        "Your joint box's area is its width plus its height. What is the area of a rectangle?",
+    ),
+    "a twice": (
+        "subtracts the first region twice",
+        "`sizes_a` is taken from the joint box twice. Where do you use `sizes_b`?",
+    ),
 }
 
 FILL_SIMILARITY = Exercise(
@@ -329,12 +368,16 @@ def _recall_cases(draw: Draw) -> Iterator[Case]:
     yield case("a threshold that nothing reaches", 0.9, (proposals, objects))
     three = (proposals, objects), (crowd[:1], crowd[1:]), (objects, objects)
     yield case("three images", 0.5, *three)
+    heap = torch.cat([proposals[2:].expand(2000, 4), proposals[:1]])
+    yield case(_DEEP, 0.5, (heap, objects[:1]))
     yield case("no objects at all", 0.5, (proposals, nothing))
 
 
 def _flawed_recall(flaw: str, proposals: list[Tensor], objects: list[Tensor], t: float) -> float:
     if flaw == "mixed":
         proposals, objects = [torch.cat(proposals)], [torch.cat(objects)]
+    if flaw == "first proposals":
+        proposals = proposals[:1] * len(objects)
     tables = [box_iou(*pair) for pair in zip(objects, proposals, strict=True)]
     empty = [not iou.numel() for iou in tables]
     if flaw == "gives up" and any(empty):
@@ -354,6 +397,7 @@ def _flawed_recall(flaw: str, proposals: list[Tensor], objects: list[Tensor], t:
             hits &= torch.arange(len(iou))[:, None] == iou.argmax(dim=0)
         counted = {
             "pairs": hits,
+            "<": (iou <= t).any(dim=1),
             "precision": hits.any(dim=0),
             "axis": hits.any(dim=0),
             "all": hits.all(dim=1),
@@ -365,6 +409,8 @@ def _flawed_recall(flaw: str, proposals: list[Tensor], objects: list[Tensor], t:
     if flaw.startswith("per image"):
         shares = [part / max(1, whole) for part, whole in zip(covered, totals, strict=True)]
         return sum(shares) / max(1, len(shares))
+    covered = covered[-1:] if flaw == "last count" else covered
+    totals = totals[-1:] if flaw == "last total" else totals
     total = {"count": 1, "over images": len(tables)}.get(flaw, sum(totals))
     return sum(covered) / (total if flaw == "unguarded" else max(1, total))
 
@@ -463,10 +509,36 @@ _RECALL_FLAWS = {
         "divides by the images",
         "You divide by the number of images, which is `len(objects)`. How many objects are there?",
     ),
+    "last count": (
+        "counts the covered objects of the last image",
+        "Only the last image's covered objects are in your count. Does each pass add to it, "
+        "or replace it?",
+    ),
+    "last total": (
+        "divides by the objects of the last image",
+        "You divide by the last image's objects alone. Does each pass add to the total, or "
+        "replace it?",
+    ),
+    "first proposals": (
+        "uses the first image's proposals for all",
+        "Every image's objects are compared with the first image's proposals. Which belong to"
+        " them?",
+    ),
+    "<": (
+        "counts the low IoUs",
+        "An object counts when some proposal is below the threshold. Which side of it covers?",
+    ),
 }
 _SLACK = Mistake(
     "allows slack at the threshold",
     "You accept an IoU that is a little under the threshold. Do you round, or allow a tolerance?",
+)
+_FEW_PROPOSALS = Symptom(
+    (_DEEP,),
+    "limits the number of proposals",
+    "This goes wrong only for thousands of proposals. Do you stop at a fixed number, and "
+    "does the docstring set one?",
+    anything,
 )
 _NO_OBJECTS = Mistake(
     "mishandles a data set with no objects",
@@ -487,6 +559,7 @@ def _context_cases(draw: Draw) -> Iterator[Case]:
     yield Case("the paper's crop", boxes=10 * draw.boxes(2) + 100, size=227, context=16)
     corner = torch.tensor([[0.0, 1, *draw.distinct(2, 20, 40)]])
     yield Case("a box in the image's corner", boxes=corner, size=16, context=4)
+    yield Case(_SMALL_BOX, boxes=draw.boxes(1) / 64 + 1, size=32, context=4)
     yield Case("no context", boxes=draw.boxes(2), size=32, context=0)
     yield Case(BATCH, boxes=two_images(draw.boxes(4) + 20), size=20, context=2)
     yield Case("no boxes", boxes=draw.boxes(0), size=32, context=4)
@@ -507,6 +580,13 @@ def _from_sides(change: Callable[[Tensor], Tensor]) -> Function:
 def _moved_to(corners: Tensor, boxes: Tensor) -> Tensor:
     return boxes + (corners - boxes[..., :2]).tile(2)
 
+
+_LEAST_SIZE = Symptom(
+    (_SMALL_BOX,),
+    "assumes boxes of at least a pixel",
+    "This goes wrong only for a box smaller than 1 × 1. Do you give its sides or its "
+    "margin a least size?",
+)
 
 ADD_CONTEXT = Exercise(
     id="add_context",
@@ -541,6 +621,25 @@ ADD_CONTEXT = Exercise(
             "You hold the box between 0 and `size`. Is it in the square's pixels, or in the "
             "image's?",
             lambda boxes, size, context: add_context(boxes, size, context).clamp(0, size),
+        ),
+        Mistake(
+            "takes the grown side for the margin",
+            "Each margin is as long as the whole grown side. How much of that side is one border?",
+            _grown(lambda sides, size, context: sides * size / (size - 2 * context)),
+        ),
+        Mistake(
+            "divides by the size alone, then subtracts",
+            "That margin is `side * context / size - 2 * context`. What should the brackets "
+            "enclose?",
+            _grown(lambda sides, size, context: sides * context / size - 2 * context),
+        ),
+        Mistake(
+            "takes the second corner for the size",
+            "Your margins come from x2 and y2. Are the last two numbers a size or a corner?",
+            lambda boxes, size, context: (
+                boxes
+                + torch.cat([-boxes[..., 2:], boxes[..., 2:]], -1) * context / (size - 2 * context)
+            ),
         ),
         Mistake(
             "halves the margin",
@@ -627,7 +726,7 @@ ADD_CONTEXT = Exercise(
             "arguments?",
             lambda boxes, size, context: add_context(boxes, 227, 16),
         ),
-        *slips(add_context, "round", "floor"),
+        *slips(add_context, "round", "floor", "flat"),
         works_in_place(add_context),
     ),
 )
@@ -646,12 +745,21 @@ def _hinge_cases(draw: Draw) -> Iterator[Case]:
     signs = torch.tensor([1, -1, 1, -1, -1])
     margins = torch.tensor([0.3, -1.6, -0.6, 0.5, 2]) + draw.uniform(5, high=0.3)
     yield Case("some of each", scores=signs * margins, signs=signs)
+    yield case(_UNDECIDED, [1, -1], 0, 0)
     yield case("no examples", [], 0, 1)
 
 
 _CAPPED = Mistake(
     "limits the loss",
     "This goes wrong for examples far on the wrong side. Does your clamp have an upper limit?",
+)
+
+_AT_ZERO = Symptom(
+    (_UNDECIDED,),
+    "mishandles a score of 0",
+    "This goes wrong only for a score of exactly 0. Do your conditions cover it, and does"
+    " a step such as `abs` or `sign` lose its slope there?",
+    anything,
 )
 
 HINGE_LOSS = Exercise(
@@ -757,6 +865,45 @@ HINGE_LOSS = Exercise(
             "margin contribute?",
             lambda scores, signs: torch.nn.functional.softplus(-signs * scores),
         ),
+        Mistake(
+            "puts the margin inside the sign",
+            "That is `sign * (1 - score)`, which suits only positives. At which score is a "
+            "negative's margin?",
+            lambda scores, signs: (signs * (1 - scores)).clamp(min=0),
+        ),
+        Mistake(
+            "clamps before subtracting",
+            "That is `1 - max(0, sign * score)`. Which quantity should never be negative?",
+            lambda scores, signs: 1 - (signs * scores).clamp(min=0),
+        ),
+        Mistake(
+            "uses the score's size",
+            "Your loss is the same on both sides of 0. Where do you use `signs`?",
+            lambda scores, signs: (1 - scores.abs()).clamp(min=0),
+        ),
+        Mistake(
+            "takes the 0 for an axis",
+            "That is the largest loss: in `torch.max(x, 0)` the 0 is an axis. Which function "
+            "holds each value above a number?",
+            lambda scores, signs: (1 - signs * scores).amax(0),
+        ),
+        Mistake(
+            "takes the 0 for an axis, and returns the pair",
+            "In `torch.max(x, 0)` the 0 is an axis, so you get the largest loss and its index. "
+            "Which function holds each value above a number?",
+            lambda scores, signs: torch.max(1 - signs * scores, 0),
+        ),
+        Mistake(
+            "clamps at 1",
+            "Your loss is never below 1. What should an example beyond the margin contribute?",
+            lambda scores, signs: (1 - signs * scores).clamp(min=1),
+        ),
+        Mistake(
+            "multiplies the 1 by the score too",
+            "That is `(1 - sign) * score`. Which product says how far on the right side an "
+            "example is?",
+            lambda scores, signs: ((1 - signs) * scores).clamp(min=0),
+        ),
         cut_off(hinge_loss),
     ),
 )
@@ -776,6 +923,7 @@ def _mining_cases(draw: Draw) -> Iterator[Case]:
     yield case("the hardest are known already", [top, 0.9, 0.5, 0.3, 0.1], [0, 1], 2)
     yield case("a score exactly on the margin", [top, -1.0, -2.0], [], 3)
     yield case(_JUST_HARD, [top, -0.9995, -2.0], [], 3)
+    yield case("a limit above the number of negatives", [top, 0.4, -0.5], [], 7)
     yield case("a limit of 0", [top, 0.4, -2.0], [], 0)
     yield case("a bit of everything", [100 * top, top, 0.7, 0.1, -0.4, -0.9, -1.3, -600], [1, 6], 4)
     yield case("equal scores", [top, 0.5, 0.5, -1.5], [], 4)
@@ -798,12 +946,13 @@ def _flawed_mining(flaw: str, scores: Tensor, known: Tensor, limit: int) -> Tens
     hard = {
         "0": scores > 0,
         "1": scores > 1,
+        "brackets": scores > -1 & ~known,
         ">=": scores >= -1,
         "<": scores < -1,
         "band": scores.abs() < 1,
         "all": scores > -torch.inf,
     }.get(flaw, scores > -1)
-    wanted = {"known": hard, "only known": hard & known, "or": hard | ~known}.get(
+    wanted = {"known": hard, "brackets": hard, "only known": hard & known, "or": hard | ~known}.get(
         flaw, hard & ~known
     )
     if flaw == "positions":
@@ -816,6 +965,7 @@ def _flawed_mining(flaw: str, scores: Tensor, known: Tensor, limit: int) -> Tens
         "one more": found[: limit + 1],
         "one fewer": found[: limit - 1],
         "tail": found[-limit:],
+        "rest": found[limit:],
         "0 for none": found[: limit or None],
         "cut first": chosen[scores[chosen].argsort(descending=True, stable=True)],
         "by index": chosen.sort().values,
@@ -938,6 +1088,15 @@ _MINING_FLAWS = {
         "returns a mask",
         "That is a mask, which has no order. What does the docstring ask for?",
     ),
+    "brackets": (
+        "leaves out the comparison's brackets",
+        "That is what `scores > -1 & ~known` gives. Which binds tighter, `>` or `&`?",
+    ),
+    "rest": (
+        "skips the first of the ranking",
+        "You leave out the hardest `limit` and keep the others. On which side of the colon "
+        "does a slice's end go?",
+    ),
 }
 _NARROW_MARGIN = Mistake(
     "allows slack at the margin",
@@ -1007,6 +1166,8 @@ def _flawed_ridge(flaw: str, x: Tensor, y: Tensor, penalty: float) -> Tensor:
         "reciprocals": (1 / left) @ right,
         "no inverse": left @ right,
         "predictions": x @ weights,
+        "diagonal": right / left.diag()[:, None],
+        "outside": torch.linalg.pinv(x.T @ x) @ right + penalty * right,
     }.get(flaw, weights)
 
 
@@ -1036,6 +1197,14 @@ _RIDGE_FLAWS = {
     "predictions": (
         "returns the predictions",
         "That is `features @ W`. What does the docstring ask for?",
+    ),
+    "diagonal": (
+        "solves for each feature alone",
+        "That uses only the matrix's diagonal. Can the weight of one feature depend on the others?",
+    ),
+    "outside": (
+        "adds the penalty after inverting",
+        "You add λI to the inverse. What should the brackets of the inverse enclose?",
     ),
 }
 _JITTER = Mistake(
@@ -1092,6 +1261,19 @@ RIDGE_REGRESSION = Exercise(
             "halves the penalty",
             "That is the fit for λ / 2. Does either term of the objective have a half?",
             _with_penalty(lambda penalty: penalty / 2),
+        ),
+        Mistake(
+            "inverts the penalty",
+            "That is the fit for 1 / λ. Should a larger penalty give smaller weights or larger?",
+            _with_penalty(lambda penalty: 1 / penalty),
+        ),
+        Mistake(
+            "multiplies by the penalty's matrix",
+            "You multiply by λI entry by entry. How does the penalty join the squared error in "
+            "the objective?",
+            lambda x, y, penalty: torch.linalg.solve(
+                x.T @ x * penalty * torch.eye(x.shape[1]), x.T @ y
+            ),
         ),
         Mistake(
             "adds the identity alone",
@@ -1154,9 +1336,12 @@ BREAK_RECALL = Exercise(
 EXERCISES = (
     must_not_assume(HISTOGRAM_INTERSECTION, {_THIN_BINS: _LOSES_BINS}),
     FILL_SIMILARITY,
-    must_not_assume(PROPOSAL_RECALL, {_JUST_UNDER: _SLACK, "no objects at all": _NO_OBJECTS}),
-    must_take_batches(ADD_CONTEXT),
-    must_not_assume(HINGE_LOSS, {_FAR_WRONG: _CAPPED}),
+    must_not_assume(
+        with_symptoms(PROPOSAL_RECALL, _FEW_PROPOSALS),
+        {_JUST_UNDER: _SLACK, "no objects at all": _NO_OBJECTS},
+    ),
+    with_symptoms(must_take_batches(ADD_CONTEXT), _LEAST_SIZE),
+    must_not_assume(with_symptoms(HINGE_LOSS, _AT_ZERO), {_FAR_WRONG: _CAPPED}),
     must_not_assume(must_sort_stably(FIND_HARD_NEGATIVES), {_JUST_HARD: _NARROW_MARGIN}),
     must_not_assume(RIDGE_REGRESSION, {_SMALL_PENALTY: _JITTER}),
     BREAK_RECALL,

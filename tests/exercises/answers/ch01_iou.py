@@ -161,6 +161,16 @@ IOU_MISTAKES = [
     ("assumes small coordinates", lambda a, b: matrix(a.clamp(max=640), b.clamp(max=640))),
 ]
 
+
+def with_a_least_width(function):
+    def answer(boxes, image_size):
+        widened = boxes.clone()
+        widened[..., 2] = boxes[..., 2].maximum(boxes[..., 0] + 1)
+        return function(widened, image_size)
+
+    return answer
+
+
 RIGHT = {
     "count_boxes": [
         lambda h, w: math.comb(h + 1, 2) * math.comb(w + 1, 2),
@@ -208,6 +218,7 @@ WRONG = {
         ("stacks along the first axis", partial(corners_by_columns, together=0)),
     ],
     "xyxy_to_yolo": [
+        ("assumes that boxes have an area", with_a_least_width(yolo)),
         ("swaps the image's width and height", lambda b, size: yolo(b, (size[1], size[0]))),
         ("gives the corner for the centre", partial(yolo, fmt="xywh")),
         ("keeps the corner format", partial(yolo, fmt="xyxy")),
@@ -216,6 +227,7 @@ WRONG = {
         ("divides by the longer side", lambda b, size: yolo(b, [max(size)] * 2)),
     ],
     "flip_boxes": [
+        ("assumes that boxes have an area", with_a_least_width(flip)),
         ("flips without reordering x1 and x2", partial(flip, source=(0, 2))),
         ("swaps the image's width and height", partial(flip, side=0)),
         ("mirrors pixel indices", partial(flip, minus=1)),

@@ -154,6 +154,7 @@ WRONG = {
         ("allows slack at the threshold", lambda b, waiting, t: one_round(b, waiting, t + 0.01)),
     ],
     "nms": [
+        ("limits the number of boxes", partial(by_flags, rank=lambda s: best_first(s)[:200])),
         ("does not sort", partial(by_flags, rank=lambda scores: range(len(scores)))),
         ("sorts from the worst score", partial(by_flags, rank=lambda s: s.argsort().tolist())),
         ("returns positions in the sorted list", after_sorting_the_boxes),

@@ -137,6 +137,20 @@ def of_classes(wanted):
     return answer
 
 
+def mean_ap_of_the_best_hundred(*arguments):
+    top = arguments[1].argsort(descending=True, stable=True)[:100]
+    return mean_ap(*(column[top] for column in arguments[:4]), *arguments[4:])
+
+
+def samples_at(precision, recall, levels):
+    return np.mean([max(precision[recall >= t - 1e-6].tolist(), default=0) for t in levels])
+
+
+def samples_nearest(precision, recall, count):
+    picks = [int((recall - t).abs().argmin()) for t in np.linspace(0, 1, count) if len(recall)]
+    return sum(precision[i:].max() for i in picks) / count
+
+
 RIGHT = {
     "match_detections": [devkit, match_with_pairs],
     "precision_recall": [curve, curve_in_lists],
@@ -207,6 +221,8 @@ WRONG = {
         ),
     ],
     "sampled_average_precision": [
+        ("rounds the levels", lambda p, r, n: samples_at(p, r, np.linspace(0, 1, n).round(2))),
+        ("takes the smoothed precision at the nearest recall", samples_nearest),
         ("omits the envelope", partial(samples, pick=lambda reached: reached[0])),
         ("skips the levels that are never reached", partial(samples, empty=())),
         ("needs recall to pass the level", partial(samples, slack=-1e-7)),
@@ -217,6 +233,7 @@ WRONG = {
         ("allows too much for rounding", partial(samples, slack=1e-4)),
     ],
     "mean_average_precision": [
+        ("limits the number of detections", mean_ap_of_the_best_hundred),
         ("pools the classes", one_ranking),
         ("matches across classes", partial(mean_ap, bug="all truths")),
         ("averages the APs of single images", mean_over_images),

@@ -197,6 +197,8 @@ WRONG = {
         ),
     ],
     "match_by_threshold": [
+        ("assumes few objects", lambda *given: label_with_masks(*given).to(torch.int8)),
+        ("mishandles a single anchor", lambda *given: label_with_masks(*given).squeeze()),
         ("takes the maximum along the wrong axis", partial(label_with_masks, dim=1)),
         ("treats ignored anchors as background", partial(label_columns, between=-1)),
         ("swaps negative and ignored", partial(label_columns, below=-2, between=-1)),
@@ -235,6 +237,7 @@ WRONG = {
         ("takes a tiny IoU for none", partial(force_weakest_first, floor=1e-5)),
     ],
     "encode_boxes": [
+        ("flattens the batch", lambda *arguments: encode(*arguments).reshape(-1, 4)),
         ("divides by the box's size", partial(encode, bug="truth")),
         ("shifts the corner", partial(encode, bug="corner")),
         ("omits the logarithm", partial(encode, bug="ratio")),

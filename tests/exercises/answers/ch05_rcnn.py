@@ -46,6 +46,11 @@ def context_by_columns(boxes, size, context):
     return context_by_scaling(torch.stack([x1, y1, x2, y2], 1), size, context)
 
 
+def context_of_a_pixel_or_more(boxes, size, context):
+    pad = (boxes[..., 2:] - boxes[..., :2]).clamp(min=1) * context / (size - 2 * context)
+    return boxes + torch.cat([-pad, pad], -1)
+
+
 def mine(scores, known, limit, above=-1, sign=-1):
     hard = [i for i in range(len(scores)) if scores[i] > above and not known[i]]
     return sorted(hard, key=lambda i: sign * scores[i].item())[:limit]
@@ -97,6 +102,7 @@ WRONG = {
         ("intersects the boxes", partial(fill, inner=True)),
     ],
     "proposal_recall": [
+        ("limits the number of proposals", lambda ps, *rest: recall([p[:2000] for p in ps], *rest)),
         ("counts proposals and not objects", lambda p, o, t: recall(o, p, t)),
         ("counts an object once for each proposal", partial(recall, count=sum)),
         ("excludes the threshold", partial(recall, good=torch.gt)),
@@ -113,6 +119,7 @@ WRONG = {
         ),
     ],
     "add_context": [
+        ("assumes boxes of at least a pixel", context_of_a_pixel_or_more),
         ("adds the context in image pixels", lambda b, s, c: b + torch.tensor([-c, -c, c, c])),
         ("lets the box fill the whole square", lambda b, s, c: context_by_scaling(b, s, c, s)),
         ("allows for one border", lambda b, s, c: context_by_scaling(b, s, c, s - c)),
@@ -120,6 +127,7 @@ WRONG = {
         ("takes axis 1 for the last axis", context_by_columns),
     ],
     "hinge_loss": [
+        ("mishandles a score of 0", lambda s, y: torch.relu(1 - y * s.sign() * s.abs())),
         ("has no margin", lambda s, y: torch.relu(-s * y)),
         ("rewards easy examples", lambda s, y: -(s * y - 1)),
         ("ignores the signs", lambda s, y: torch.relu(1 - s)),
