@@ -135,7 +135,8 @@ def _facts(wanted: Array, got: Array) -> Iterator[str]:
                     f"has the expected columns in the order {list(order)}. "
                     "Which order does the docstring ask for?"
                 )
-    if _close(np.sort(wanted, axis=None), np.sort(got, axis=None)):
+    telling = len(np.unique(wanted)) > 2  # any misplaced 1 leaves the same zeros and ones
+    if telling and _close(np.sort(wanted, axis=None), np.sort(got, axis=None)):
         yield "has the right values in other places. Which order does the docstring ask for?"
 
 

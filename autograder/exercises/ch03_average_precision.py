@@ -165,7 +165,9 @@ def _flawed_matching(
             enough = []
         best = int(pred_images[i]) if flaw == "one an image" else best
         hits[i] = bool(enough) and (flaw == "duplicates" or best not in claimed)
-        if hits[i] or (flaw == "poor claims" and max(row) > 0):
+        if flaw == "any claims" and together[i].any() and max(row) == 0:
+            claimed.add(int(together[i].nonzero()[0]))
+        if hits[i] or (flaw in ("poor claims", "any claims") and max(row) > 0):
             claimed = set() if flaw == "latest" else claimed
             claimed |= set(enough) if flaw == "claims all" else {best}
     if flaw == "objects choose":
@@ -217,6 +219,11 @@ _MATCHING_FLAWS = {
     ),
     "objects choose": ("gives each object to the best overlap", _TIGHTER_WINS),
     "by overlap": ("lets the tightest box choose first", _TIGHTER_WINS),
+    "any claims": (
+        "lets every detection claim its best object",
+        "A detection that overlaps too little, or not at all, has still used its object up. Which "
+        "detections claim one?",
+    ),
     "poor claims": (
         "lets a miss claim an object",
         "A box below the threshold has used up the object. When should an object become claimed?",

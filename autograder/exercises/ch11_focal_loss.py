@@ -45,8 +45,9 @@ def _target_cases(draw: Draw) -> Iterator[Case]:
 
 
 def _flawed_targets(flaw: str, labels: Tensor, matches: Tensor, num_classes: int) -> Tensor:
-    images = torch.arange(len(labels))[:, None] * (flaw != "image")
+    images = torch.arange(len(labels))[:, None] * (flaw not in ("image", "flat"))
     found = labels[images, matches if flaw in ("last", "ignored") else matches.clamp(min=0)]
+    found = found % num_classes if flaw == "flat" else found  # an unused slot's -1, as an index
     if flaw == "unused":
         F.one_hot(found, num_classes)  # raises for a label of -1
     found = {"index": matches, "down": found - 1, "up": found + 1}.get(flaw, found)
@@ -70,6 +71,11 @@ def _flawed_targets(flaw: str, labels: Tensor, matches: Tensor, num_classes: int
 
 
 _TARGET_FLAWS = {
+    "flat": (
+        "looks every match up in the first image",
+        "The second image's anchors have the first image's classes. Which row of `labels` does a "
+        "match point into?",
+    ),
     "collides": (
         "class 0 collides with background",
         "Anchors with no object have a 1 in column 0, which is a real class. What does a row of "

@@ -715,7 +715,7 @@ def _judge_matching(case: Case, answer: Data) -> None:
         raise Wrong(f"got {show(matches)}, but each entry must be a row's index or -1")
     paired = matches[matches >= 0]
     if not len(paired) == len(set(paired.tolist())) == min(cost.shape):
-        raise Wrong(f"got {show(matches)}, which is not {min(cost.shape)} pairs, one to one")
+        raise Wrong(f"got {show(matches)}, which is not a one-to-one matching of {min(cost.shape)}")
     total, least = float(cost[paired, matches >= 0].sum()), _least_total(cost)
     if total > least + 1e-6:
         raise Wrong(f"got {show(matches)}, which costs {show(total)}. The least is {show(least)}")

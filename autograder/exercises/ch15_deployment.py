@@ -709,7 +709,8 @@ _SWEEP_FLAWS = {
     ),
     "latest": (
         "remembers only the latest mask",
-        "A box that an earlier one removed has come back. How can `removed` keep its old bits?",
+        "A box that an earlier one removed has come back. How can your record of the "
+        "removed boxes keep its old bits?",
     ),
     "add": (
         "adds the masks",
@@ -729,8 +730,8 @@ _SWEEP_FLAWS = {
     ),
     "never": (
         "removes no box",
-        "You keep every box, so either no mask reaches `removed`, or your test never sees its "
-        "bit. What are `removed` and your test for the masks [2, 0]?",
+        "You keep every box, so either no mask is ever noted, or your test never sees its "
+        "bit. What do you note, and then test, for the masks [2, 0]?",
     ),
     "inverse": (
         "keeps a box only if its bit is set",

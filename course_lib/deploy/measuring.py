@@ -38,7 +38,7 @@ def time_calls(
         run: the function to time. It may return before the device has done the work.
         inputs: one or more arguments for it. Each is timed once, in this order.
         warmup: before any timing, `run` is called this many times on the first input. May be 0.
-        wait: returns once the device has done all the work that it was given.
+        wait: returns once the device has done all the work that it was given. It starts idle.
         clock: returns the time now, in seconds.
 
     Returns:

@@ -154,8 +154,8 @@ def set_box_losses(
 
     Returns:
         Two scalars, not yet weighted: the L1 distance (summed over a box's four numbers) and 1 -
-        GIoU. Each is a mean over the matched queries of the whole batch, and 0 with none. The
-        gradient must flow through both.
+        GIoU. Each is a mean over the matched queries of the whole batch, and 0 with none. If any
+        query is matched, the gradient must flow through both.
     """
     matched = matches >= 0
     targets = gt_boxes.take_along_dim(matches.clamp(min=0)[..., None], dim=1)  # (B, Q, 4)
