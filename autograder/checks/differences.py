@@ -15,7 +15,7 @@ from autograder.checks.exercise import Data, Failure, Wrong
 Array = np.ndarray
 
 _OF_EACH_VALUE: dict[str, Callable[[Array], Array]] = {
-    "the negative of the expected one. Is a subtraction the wrong way round?": np.negative,
+    "the negative of the expected one. Where does the sign turn?": np.negative,
     "1 minus the expected one. Which of the two does the docstring ask for?": lambda x: 1 - x,
     "1 divided by the expected one. Is a fraction upside down?": lambda x: 1 / x,
     "the expected one with 0 for every negative value. May it be negative?": lambda x: x.clip(0),

@@ -951,6 +951,9 @@ def _soft_cases(draw: Draw) -> Iterator[Case]:
     yield case(
         "a score that falls exactly to the threshold", halved, "linear", score_threshold=0.25
     )
+    level = draw.place((0, 0, 4, 4), (20, 0, 24, 4), (0, 0, 4, 2))
+    tied = {"boxes": level, "scores": torch.tensor([0.9, 0.375, 0.75])}
+    yield case("a score that falls to exactly another's", tied, "linear")
     faint = _row(draw, (0, 20, 2), (0.0009, 0.0004, 0.0008))
     yield case("faint scores and a threshold of 0", faint, "linear", score_threshold=0)
     yield case(_ABOVE_1, _row(draw, (0, 1, 4), (90.0, 80.0, 70.0)), "gaussian")
@@ -998,6 +1001,8 @@ def _flawed_soft(
         ranks = {"sorts once": scores, "ascending": -now, "unsorted": 0 * now}.get(
             flaw, now
         ).tolist()
+        if flaw == "sorts again":
+            waiting.sort(key=ranks.__getitem__, reverse=True)
         best = max(waiting[::-1] if flaw == "last" else waiting, key=ranks.__getitem__)
         waiting.remove(best)
         lowered = waiting + {"picked": picks, "itself": [*picks, best]}.get(flaw, [])
@@ -1083,6 +1088,12 @@ _SOFT_FLAWS = {
     "last": (
         "gives a tie to the higher index",
         "Of two equal scores you pick the later. Which does the docstring put first?",
+    ),
+    "sorts again": (
+        "settles a tie by the earlier ranking",
+        "Two scores have become equal through a decay, and you pick the one that was higher "
+        "before. A stable sort keeps the order that it is given: is that still the order of the "
+        "indices?",
     ),
     "replaced": (
         "replaces the score with the factor",

@@ -513,9 +513,9 @@ MATCH_SMALLEST = with_symptoms(
     Symptom(
         (_VAST, _TINY),
         "mishandles vast or tiny areas",
-        "Only vast or tiny areas go wrong. A large constant can be passed by a vast area and "
-        "swallows a tiny one in a sum, and integers lose fractions. Can you leave the areas as "
-        "they are, and mask with the value that is above them all?",
+        "The failing cases have vast or tiny areas. A large constant can be passed by a vast area "
+        "and swallows small differences in a sum, and integers lose fractions. Can you leave the "
+        "areas as they are, and mask with the value that is above them all?",
     ),
     Symptom(
         (_UNUSED,),

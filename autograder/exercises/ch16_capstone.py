@@ -678,7 +678,7 @@ def _flawed_name(flaw: str, row: Tensor, same: Tensor, low: float, high: float) 
         ),
         (own >= high, DUPLICATE, -1 if flaw == "no duplicate object" else i),
         (
-            other > 0 if flaw == "any both" else other >= low,
+            {"any both": other > 0, "last, apart": low <= other < high}.get(flaw, other >= low),
             BOTH,
             {"about": i, "both about": i, "no both object": -1}.get(flaw, j),
         ),
@@ -688,6 +688,7 @@ def _flawed_name(flaw: str, row: Tensor, same: Tensor, low: float, high: float) 
         "duplicate": [2, 0, 1, 3],
         "both": [0, 1, 2],
         "last": [3, 2, 1, 0],
+        "last, apart": [3, 2, 1, 0],
     }
     for fits, kind, about in (rules[number] for number in orders.get(flaw, range(4))):
         if fits:
@@ -746,6 +747,10 @@ _NAMING_FLAWS = {
     "last": (
         "lets the last rule that fits decide",
         "A later rule has overwritten an earlier one. Which should prevail?",
+    ),
+    "last, apart": (
+        "lets a later rule overwrite an earlier one",
+        "`own` fits one rule and `other` another, and you took the later. Which should prevail?",
     ),
     "inverse": (
         "swaps own and other",

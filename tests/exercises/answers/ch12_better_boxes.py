@@ -70,7 +70,7 @@ def soft(boxes, scores, method, *, iou_threshold, sigma, score_threshold, again=
     done = []
     while queue := [item for item in queue if item[1] > score_threshold]:
         if again:
-            queue.sort(key=lambda item: (-item[1], item[0]))
+            queue.sort(key=lambda item: (-item[1], item[0]) if again is True else -item[1])
         done.append(queue.pop(0))
         queue = [(k, score * table[done[-1][0]][k]) for k, score in queue]
     return [k for k, _ in done], [float(scores[k]) if old else score for k, score in done]
@@ -223,6 +223,7 @@ WRONG = {
     ],
     "soft_nms": [
         ("does not rank again after a decay", partial(soft, again=False)),
+        ("settles a tie by the earlier ranking", partial(soft, again="by score alone")),
         ("returns the first scores", partial(soft, old=True)),
         ("returns positions in the sorted list", soft_after_sorting),
         ("never drops a box", lambda *a, **limits: soft(*a, **limits | {"score_threshold": -1})),

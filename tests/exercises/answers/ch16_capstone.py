@@ -43,6 +43,7 @@ def named(iou, pred_labels, gt_labels, low, high, order="LCDB", reaches=lambda a
             "C": (reaches(other, high), CLASS, theirs),
             "D": (reaches(own, high), DUPLICATE, mine),
             "B": (reaches(other, low), BOTH, theirs),
+            "b": (reaches(other, low) and not reaches(other, high), BOTH, theirs),
         }
         fitting = [rules[letter][1:] for letter in order if rules[letter][0]]
         kind, about = fitting[0] if fitting else (BACKGROUND, -1)
@@ -161,6 +162,7 @@ WRONG = {
     "name_errors": [
         ("tests the class before the box", partial(named, order="CLDB")),
         ("tests for a duplicate before the class", partial(named, order="DLCB")),
+        ("lets a later rule overwrite an earlier one", partial(named, order="bDCL")),
         ("has no kind for both", partial(named, order="LCD")),
         ("blames an object of its own class", named_after_own),
         ("mistakes an overlap on a threshold", partial(named, reaches=lambda a, b: a > b)),
