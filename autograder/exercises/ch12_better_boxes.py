@@ -954,6 +954,9 @@ def _soft_cases(draw: Draw) -> Iterator[Case]:
     level = draw.place((0, 0, 4, 4), (20, 0, 24, 4), (0, 0, 4, 2))
     tied = {"boxes": level, "scores": torch.tensor([0.9, 0.375, 0.75])}
     yield case("a score that falls to exactly another's", tied, "linear")
+    apart = draw.place(*((x, 0, x + 10, 7) for x in (0, 20, 40)))
+    tied = {"boxes": apart, "scores": torch.tensor([0.5, 0.5, 0.9])}
+    yield case("a tie that comes before the best", tied, "linear")
     faint = _row(draw, (0, 20, 2), (0.0009, 0.0004, 0.0008))
     yield case("faint scores and a threshold of 0", faint, "linear", score_threshold=0)
     yield case(_ABOVE_1, _row(draw, (0, 1, 4), (90.0, 80.0, 70.0)), "gaussian")
@@ -1004,6 +1007,8 @@ def _flawed_soft(
         if flaw == "sorts again":
             waiting.sort(key=ranks.__getitem__, reverse=True)
         best = max(waiting[::-1] if flaw == "last" else waiting, key=ranks.__getitem__)
+        if flaw == "to the front":
+            waiting[waiting.index(best)], waiting[0] = waiting[0], best
         waiting.remove(best)
         lowered = waiting + {"picked": picks, "itself": [*picks, best]}.get(flaw, [])
         picks.append(best)
@@ -1094,6 +1099,11 @@ _SOFT_FLAWS = {
         "Two scores have become equal through a decay, and you pick the one that was higher "
         "before. A stable sort keeps the order that it is given: is that still the order of the "
         "indices?",
+    ),
+    "to the front": (
+        "reorders a tie by swapping",
+        "Two equal scores come out with the higher index first. If you swap each pick to the "
+        "front, where does the box go that stood there?",
     ),
     "replaced": (
         "replaces the score with the factor",

@@ -169,7 +169,9 @@ def roi_align(
         most = sampling_ratio if sampling_ratio > 0 else int(max([1, *count.flatten().tolist()]))
         sample, bin_ = (torch.arange(n, device=side.device) for n in (most, bins))
         share = 1 / count.clamp(min=1)
-        points = starts[:, None, None] + side * (bin_[:, None] + (sample + 0.5) * share)
+        # Rounded step for step as in torchvision, as a sample on the map's rim is in or out by it.
+        corners = starts[:, None, None] + bin_[:, None] * side
+        points = corners + (sample + 0.5) * side / count.clamp(min=1)
         return points, share * ((sample < count) & (points >= -1) & (points <= cells))
 
     ys, y_weights = samples(y1, y2, rows, input.shape[2])

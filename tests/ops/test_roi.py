@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torchvision
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
@@ -54,6 +54,7 @@ def test_the_promise_to_stay_within_the_map_changes_nothing(problem, size):
 
 @quickly
 @given(problems(), bins, st.sampled_from([-1, 0, 1, 2, 3]), st.booleans())
+@example((torch.ones(1, 1, 3, 4), torch.tensor([[0, 0.5, -2.5, 5.5, 5.5]]), 1), 5, -1, True)
 def test_roi_align_is_torchvisions(problem, size, samples, aligned):
     maps, rois, scale = problem
     arguments = maps, rois, size, scale, samples, aligned

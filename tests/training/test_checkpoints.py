@@ -78,7 +78,10 @@ def rewrite(path, **changes):
         (lambda path: path.write_bytes(b""), "cut short"),
         (lambda path: torch.save({"w": torch.ones(2)}, path), "not a safetensors file"),
         (lambda path: save_file({"w": torch.ones(2)}, path), "not one that detcourse wrote"),
-        (lambda path: save_file({}, path, {"detcourse": "{"}), "damaged description"),
+        (
+            lambda path: save_file({"w": torch.ones(2)}, path, {"detcourse": "{"}),
+            "damaged description",
+        ),
         (lambda path: rewrite(path, classes=["one"]), "damaged description"),
         (lambda path: rewrite(path, format_version=2), "format 2.*update detcourse"),
         (lambda path: rewrite(path, model="yolov9"), "unknown detector 'yolov9'"),

@@ -217,7 +217,7 @@ WRONG = {
         ("ignores small rises in recall", partial(area, least=1e-3)),
         (
             "assumes one detection between points",
-            lambda p, r: np.trapezoid(smooth(np.r_[1, p]), np.r_[0, r]),
+            lambda p, r: torch.trapezoid(*map(torch.tensor, (smooth(np.r_[1, p]), np.r_[0, r]))),
         ),
     ],
     "sampled_average_precision": [

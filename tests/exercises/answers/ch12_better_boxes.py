@@ -76,6 +76,18 @@ def soft(boxes, scores, method, *, iou_threshold, sigma, score_threshold, again=
     return [k for k, _ in done], [float(scores[k]) if old else score for k, score in done]
 
 
+def soft_by_swapping(boxes, scores, method, *, iou_threshold, sigma, score_threshold):
+    table = decay_factors(tv.box_iou(boxes, boxes), method, iou_threshold, sigma)
+    now, order = scores.clone(), torch.arange(len(scores))
+    for i in range(len(order)):
+        j = i + int(now[order[i:]].argmax())
+        order[[i, j]] = order[[j, i]]
+        if now[order[i]] > score_threshold:
+            now[order[i + 1 :]] *= table[order[i], order[i + 1 :]]
+    keep = order[now[order] > score_threshold]
+    return keep, now[keep]
+
+
 def soft_after_sorting(boxes, scores, method, **limits):
     order = torch.argsort(-scores, stable=True)
     return soft(boxes[order], scores[order], method, **limits)
@@ -224,6 +236,7 @@ WRONG = {
     "soft_nms": [
         ("does not rank again after a decay", partial(soft, again=False)),
         ("settles a tie by the earlier ranking", partial(soft, again="by score alone")),
+        ("reorders a tie by swapping", soft_by_swapping),
         ("returns the first scores", partial(soft, old=True)),
         ("returns positions in the sorted list", soft_after_sorting),
         ("never drops a box", lambda *a, **limits: soft(*a, **limits | {"score_threshold": -1})),
