@@ -13,7 +13,7 @@ def unstable(function, position, order=lambda n: torch.arange(n) * 7 % 11):
     def answer(*arguments):
         before, scores, after = arguments[:position], arguments[position], arguments[position + 1 :]
         if len(scores) > 16:
-            scores = scores - 1e-5 * order(len(scores))
+            scores = scores - 4e-4 * order(len(scores)) / len(scores)  # too little to pass another
         return function(*before, scores, *after)
 
     return answer
