@@ -15,6 +15,7 @@ import torch
 
 from autograder.checks.calling import MAX_VALUES
 
+OUT_OF_MEMORY = "out of memory"  # in place of a reply, from a worker that cannot make one
 MAX_TREE_BYTES = 2 * 2**20
 MAX_ARRAY_BYTES = 16 * 2**20
 MAX_DEPTH = 16

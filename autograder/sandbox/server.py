@@ -4,6 +4,7 @@ Once that code has run, nothing in this process can be trusted, this module incl
 """
 
 import contextlib
+import io
 import math
 import os
 import random
@@ -41,20 +42,27 @@ def serve_alone(requests: int, replies: int, *imports: str) -> None:
 def serve(requests: int, replies: int, *, sandboxed: bool) -> None:
     """Answer requests from one file descriptor on another, until the first is closed."""
     _prepare(sandboxed)
-    notebook = Notebook()
+    last_words = channel.pack(channel.OUT_OF_MEMORY)  # made while there is memory to make them
     with open(requests, "rb") as reader, open(replies, "wb") as writer:
         writer.write(channel.pack((0, os.getpid())))
         writer.flush()
-        while reader.peek(1):
-            first, action, *arguments = channel.receive(reader, tensors=True)
-            for serial, reply in enumerate(_ACTIONS[action](notebook, *arguments), first):
-                try:
-                    message = channel.pack((serial, reply))
-                except ValueError:
-                    too_large = "unusable", None, "a result too large to check", False, ""
-                    message = channel.pack((serial, too_large))
-                writer.write(message)
-                writer.flush()
+        try:
+            _answer(Notebook(), reader, writer)
+        except MemoryError:
+            os.write(replies, last_words)
+
+
+def _answer(notebook: Notebook, reader: io.BufferedReader, writer: io.BufferedWriter) -> None:
+    while reader.peek(1):
+        first, action, *arguments = channel.receive(reader, tensors=True)
+        for serial, reply in enumerate(_ACTIONS[action](notebook, *arguments), first):
+            try:
+                message = channel.pack((serial, reply))
+            except ValueError:
+                too_large = "unusable", None, "a result too large to check", False, ""
+                message = channel.pack((serial, too_large))
+            writer.write(message)
+            writer.flush()
 
 
 def _prepare(sandboxed: bool) -> None:

@@ -75,6 +75,8 @@ class Worker:
                         return shape.validate_python(reply, strict=True)
                     case (int(serial), _) if serial < self._serial:
                         continue  # a forgery took its place, and must not spoil what follows
+                    case str(channel.OUT_OF_MEMORY):
+                        raise Stopped("memory")
                     case _:
                         raise Stopped("garbled")
 

@@ -192,6 +192,13 @@ def test_a_glutton_is_stopped(cell, cause):
     assert cause in greedy.errors[0]
 
 
+@pytest.mark.parametrize("size", [2**27, 2**14, 2**10])
+def test_a_hoarder_ran_out_of_memory_however_little_is_left_to_say_so(size):
+    cell = Code(f"hoard = []\ndef nms(*_):\n    while True: hoard.append(bytes({size}))")
+    done = examine(Paper(("nms",), (), (), Limits(megabytes=128), sandboxed=True), [cell])
+    assert done.findings["nms"].mistake == "runs out of memory"
+
+
 def test_nothing_outlives_the_job_or_reaches_the_next():
     (first,) = run("""
         sys.memento = open('memento', 'w').write('x')
