@@ -38,6 +38,11 @@ class Draw:
         """Values with two decimals."""
         return torch.tensor(self.rng.uniform(low, high, shape).round(2), dtype=torch.float32)
 
+    def logits(self, *shape: int) -> Tensor:
+        """From -2 to 2, and never 0, where the usual stable cross-entropy has a corner."""
+        values = self.uniform(*shape, low=-2, high=2)
+        return values.where(values != 0, 0.01)
+
     def scores(self, count: int) -> Tensor:
         """Up to 90 different scores with two decimals, unsorted."""
         return torch.tensor(sorted(self.distinct(count, 10, 99)))[self.order(count)] / 100

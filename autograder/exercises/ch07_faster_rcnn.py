@@ -746,7 +746,7 @@ def _loss_cases(draw: Draw) -> Iterator[Case]:
         positive = torch.tensor([[kind in "Pp" for kind in image] for image in images])
         return Case(
             name,
-            logits=draw.uniform(*shape, low=-2, high=2),
+            logits=draw.logits(*shape),
             offsets=draw.uniform(*shape, 4, low=-reach, high=reach),
             targets=draw.uniform(*shape, 4, low=-1, high=1),
             positive=positive,

@@ -847,7 +847,7 @@ IGNORE_NEAR_MISSES = Exercise(
 def _objectness_cases(draw: Draw) -> Iterator[Case]:
     def case(name: str, matches: list[Any]) -> Case:
         given = torch.tensor(matches)
-        return Case(name, logits=draw.uniform(*given.shape, low=-2, high=2), matches=given)
+        return Case(name, logits=draw.logits(*given.shape), matches=given)
 
     yield case("one positive and two negatives", [-1, draw.integer(1, 4), -1])
     yield case("a slot that has object 0", [0, -1])
@@ -1051,7 +1051,7 @@ OBJECTNESS_LOSS = Exercise(
 def _class_cases(draw: Draw) -> Iterator[Case]:
     def case(name: str, labels: list[Any], positive: list[Any], classes: int = 3) -> Case:
         given, mask = torch.tensor(labels), torch.tensor(positive).bool()
-        logits = draw.uniform(*given.shape, classes, low=-2, high=2)
+        logits = draw.logits(*given.shape, classes)
         return Case(name, logits=logits, labels=given, positive=mask)
 
     yield case("one positive slot", [2], [1])

@@ -69,3 +69,15 @@ def test_gradients_are_checked_in_a_kernel_that_has_turned_them_off(exercise_id)
     with torch.set_grad_enabled(False):
         assert assess(exercise, exercise.reference).status == "passed"
         assert assess(exercise, torch.no_grad()(exercise.reference)).mistake == CUT_OFF
+
+
+@pytest.mark.parametrize(
+    "exercise_id",
+    ["rpn_loss", "objectness_loss", "independent_class_loss", "stable_cross_entropy", "focal_loss"],
+)
+def test_no_class_seed_asks_for_a_gradient_at_a_logit_of_0(exercise_id):
+    exercise = find_exercise(exercise_id)
+    for seed in range(50):
+        for case in exercise.hidden_cases(seed):
+            logits, *_ = case.arguments.values()
+            assert logits.all(), (seed, case.name)
