@@ -1266,7 +1266,7 @@ _FINE = ("a very small scale", "a value above the range of a minute scale")
 
 def _rounding_cases(draw: Draw) -> Iterator[Case]:
     def case(name: str, steps: list, zero_point: int, bits: int, scale: Any = None) -> Case:
-        """`steps` stay clear of ties, and of the end codes, where the gradient is a convention."""
+        """`steps` stay clear of the end codes, and of halves on which the usual rules differ."""
         scale = draw.integer(2, 9) / 10 if scale is None else scale
         values = torch.tensor(steps) * scale
         return Case(name, values=values, scale=scale, zero_point=zero_point, bits=bits)
@@ -1279,6 +1279,9 @@ def _rounding_cases(draw: Draw) -> Iterator[Case]:
     scales = torch.tensor(draw.distinct(2, 2, 9))[:, None] / 10
     yield case("a scale for each row", [[1.2, -2.7, 3.9], [-0.8, 2.1, 11.2]], 8, 4, scales)
     yield case("twelve bits", [-300.2, 1000.8], 400, 12)
+    yield case(
+        "halves, with an odd zero point", [1.5, 3.5, 5.5], 2 * draw.integer(1, 3) + 1, 4, 2.0
+    )
     yield case(_FINE[0], [-40.2, 90.8], 100, 8, 0.0005)
     yield case(_FINE[1], [90.8, 170.2], 100, 8, 2e-7)  # an epsilon of 1e-8 still passes
 
@@ -1294,6 +1297,7 @@ def _flawed_rounding(flaw: str, values: Tensor, scale: Any, zero_point: int, bit
         "backwards": steps.detach(),
         "mirrored": 2 * steps - steps.round(),
         "doubled": steps + steps.round(),
+        "early": (steps + zero_point).round() - zero_point,
     }.get(flaw, steps.round())
     carrier = {"round": 0 * steps, "backwards": 0 * steps, "slope": values, "negative": -steps}.get(
         flaw, steps
@@ -1368,6 +1372,11 @@ _ROUNDING_FLAWS = {
         "subtracts the wrong way round",
         "Your values move away from the nearest code. What must be added to a step to make it "
         "whole?",
+    ),
+    "early": (
+        "adds the zero point before rounding",
+        "Only halves go wrong: they round down. Is the zero point inside the docstring's "
+        "`round`, or after it?",
     ),
     "ceiling": ("rounds up", "Your values all move up. Which code is the nearest?"),
     "half up": (

@@ -47,6 +47,7 @@ def fake_quantize(values: Tensor, scale: Tensor | float, zero_point: int, bits: 
     """Round real values to codes and turn them back, in a way that can be trained through.
 
     A value's code is round(value / scale) + zero_point, clamped to lie from 0 to 2 ** bits - 1.
+    Any usual rule for halves will do: to the even number, upwards, or away from 0.
 
     Args:
         values: floats of any shape. Leave them unchanged.

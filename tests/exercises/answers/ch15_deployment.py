@@ -95,6 +95,11 @@ def clamp_then_round(x, scale, zero, bits):
     return inside + (torch.round(inside / scale) * scale - inside).detach()
 
 
+def rounds_the_code(x, scale, zero, bits):
+    codes = x / scale + zero
+    return ((codes + (codes.round() - codes).detach()).clamp(0, 2**bits - 1) - zero) * scale
+
+
 COPIES = [[2, 2, 12, 8], [2, 2, 12, 8]]
 
 
@@ -219,6 +224,7 @@ WRONG = {
             lambda x, *rest: x + (rounding(x, *rest) - x).detach(),
         ),
         ("allows one code too many", partial(rounding, extra=1)),
+        ("adds the zero point before rounding", rounds_the_code),
         ("does not clamp", lambda x, s, z, bits: RoundStraightThrough.apply(x / s) * s),
         (
             "guards the scale with an epsilon or a clamp",
