@@ -1,4 +1,4 @@
 """Fetching public data sets, and retraining the shipped checkpoints."""
 
-from data_scripts.download import data_home, fetch, resolve
+from data_scripts.download import aquarium, data_home, fetch, resolve
 from data_scripts.sources import SOURCES

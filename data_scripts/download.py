@@ -7,14 +7,13 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from data_scripts.sources import SOURCES, Archive, Source
 
 MAX_UNVERIFIED_BYTES = 2**30
 """The most that an archive without a checksum may unpack to."""
-
-_VOC_CONTENT = ("Annotations/*.xml", "ImageSets/Main/*.txt", "JPEGImages/*.jpg")
 
 
 def data_home() -> Path:
@@ -47,11 +46,15 @@ def resolve(spec: str | Path) -> str | Path:
     )
 
 
-def content_digest(folder: Path) -> str:
-    """A SHA-256 of the names and bytes of a VOC-style folder's labels, split lists and images."""
-    names = (f.relative_to(folder).as_posix() for part in _VOC_CONTENT for f in folder.glob(part))
+def _matching(folder: Path, patterns: Iterable[str]) -> list[str]:
+    return sorted(f.relative_to(folder).as_posix() for part in patterns for f in folder.glob(part))
+
+
+def content_digest(folder: Path, patterns: Iterable[str]) -> str:
+    """A SHA-256 of the names and bytes of the folder's files that match the patterns."""
     lines = [
-        f"{hashlib.sha256((folder / n).read_bytes()).hexdigest()}  {n}\n" for n in sorted(names)
+        f"{hashlib.sha256((folder / name).read_bytes()).hexdigest()}  {name}\n"
+        for name in _matching(folder, patterns)
     ]
     return hashlib.sha256("".join(lines).encode()).hexdigest()
 
@@ -59,9 +62,12 @@ def content_digest(folder: Path) -> str:
 def _download(archive: Archive, file: Path, folder: Path, progress: bool) -> None:
     import pooch
 
-    downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**18, timeout=60)
+    patience = (5, 60)  # seconds to connect, and seconds of silence after that
+    downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**18, timeout=patience)
     pooch.get_logger().setLevel("WARNING")
     try:
+        if os.environ.get("DETCOURSE_OFFLINE") == "1":
+            raise OSError("DETCOURSE_OFFLINE is 1")
         pooch.retrieve(archive.url, archive.checksum, file.name, file.parent, downloader=downloader)
     except (OSError, ValueError) as error:
         cause = "it does not match its checksum" if type(error) is ValueError else error
@@ -117,9 +123,14 @@ def _install(source: Source, files: dict[Archive, Path], folder: Path) -> None:
             _unpack(archive, file, unpacked)
         inner = next(unpacked.glob(source.inner), None) if source.inner else unpacked
         if inner is None or (
-            source.content_sha256 and content_digest(inner) != source.content_sha256
+            source.content_sha256 and content_digest(inner, source.content) != source.content_sha256
         ):
             raise ValueError(f"{', '.join(map(str, files.values()))} is not the expected data")
+        if source.content:
+            whole, inner = inner, Path(staging, "verified")
+            for name in _matching(whole, source.content):
+                (inner / name).parent.mkdir(parents=True, exist_ok=True)
+                (whole / name).rename(inner / name)
         if folder.is_dir():
             (folder / ".DS_Store").unlink(missing_ok=True)  # macOS leaves it in an emptied folder
             folder.rmdir()  # it is empty, and Windows cannot rename onto it
@@ -157,3 +168,15 @@ def fetch(name: str, *, progress: bool = True) -> Path:
     for archive in fresh:
         files[archive].unlink()
     return folder
+
+
+def aquarium() -> Path | None:
+    """The folder of the aquarium photos, for a chapter. If it cannot be had: a note, and None."""
+    try:
+        return fetch("aquarium")
+    except (OSError, ValueError):
+        print(
+            "The aquarium photos could not be fetched; to use them later, run "
+            "`detcourse data get aquarium` in a terminal while online, then run this cell again."
+        )
+        return None

@@ -19,6 +19,7 @@ class Source:
     archives: tuple[Archive, ...]  # unpacked over one another
     inner: str = ""  # a pattern for the folder among them that is the data set
     content_sha256: str | None = None  # see `download.content_digest`
+    content: tuple[str, ...] = ()  # patterns for the files that it covers; no other file is kept
 
 
 # The checksums of VOC and COCO are those in torchvision's source.
@@ -50,13 +51,32 @@ _BCCD = Archive(
     "https://github.com/Shenggan/BCCD_Dataset/archive/d272fb14cdff6e473fafeeeba32aba5f560e9e43.zip",
     None,
 )
+_AQUARIUM = Archive(
+    "https://github.com/SIRIUS-webkit/aquarium_object_detection/archive/"
+    "ed45e39b2f49afc7fc60c4121a2d49ce3c96ff5c.zip",
+    None,
+)
 
 SOURCES = {
+    "aquarium": Source(
+        "575 photos of fish, penguins and other animals, about 70 MB",
+        (_AQUARIUM,),
+        "aquarium_object_detection-*",
+        "1f1e1d7fa8bb79c85e77cfbf722a58c5e7c6a623101886a8f21c90fde22ff9ff",
+        (
+            "custom_data.yaml",
+            "dataset/images/train/*.jpg",
+            "dataset/images/val/*.jpg",
+            "dataset/labels/train/*.txt",
+            "dataset/labels/val/*.txt",
+        ),
+    ),
     "bccd": Source(
         "364 photos of blood cells, 8 MB",
         (_BCCD,),
         "*/BCCD",
         "debd2d76b13c300a3999f96a08cbe9ada5f231c3f882f9877a65a01a695872d1",
+        ("Annotations/*.xml", "ImageSets/Main/*.txt", "JPEGImages/*.jpg"),
     ),
     "voc2007": Source(
         "Pascal VOC 2007 with its test split, 0.9 GB",

@@ -17,10 +17,11 @@ def shortened(path, more=""):
     return notebook
 
 
-def run_all(notebook, folder, data=""):
+def run_all(notebook, folder, data=None):
     """Run until the end or the first error, and return all the outputs."""
     # Nothing in a chapter may need the network or, as it comes, a real data set.
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hub"), "DETCOURSE_DATA": str(data)}
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "hub"), "DETCOURSE_OFFLINE": "1"}
+    offline["DETCOURSE_DATA"] = str(data or folder / "no-data")
     environment = os.environ | offline
     environment.pop("MPLBACKEND", None)
     with TemporaryDirectory() as sockets:

@@ -2,6 +2,7 @@ import hashlib
 import shutil
 import tarfile
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -9,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from course_lib.data import open_dataset
-from data_scripts import SOURCES, download, fetch, resolve
+from data_scripts import SOURCES, aquarium, download, fetch, resolve
 from data_scripts.download import content_digest
 from data_scripts.sources import Archive, Source
 from detcourse.cli import app
@@ -27,6 +28,7 @@ def home(tmp_path, monkeypatch):
 def publish(tmp_path, monkeypatch, home):
     """Serve a small VOC data set from this computer, as the source "toy"."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("DETCOURSE_OFFLINE")
     site = tmp_path / "site"
     site.mkdir()
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site))
@@ -41,13 +43,39 @@ def publish(tmp_path, monkeypatch, home):
             tamper(file)
             checksum = None if by_content else f"md5:{hashlib.md5(file.read_bytes()).hexdigest()}"
             archives.append(Archive(f"http://127.0.0.1:{server.server_port}/{file.name}", checksum))
-        digest = content_digest(folder) if by_content else None
-        monkeypatch.setitem(SOURCES, "toy", Source("", tuple(archives), "*/Toy", digest))
+        patterns = SOURCES["bccd"].content
+        content = (content_digest(folder, patterns), patterns) if by_content else ()
+        monkeypatch.setitem(SOURCES, "toy", Source("", tuple(archives), "*/Toy", *content))
         return file
 
     yield publish
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture
+def small_aquarium(publish, tmp_path, monkeypatch):
+    """Serve an archive that is laid out as GitHub's of the aquarium, and return its file."""
+    real, served = SOURCES["aquarium"], publish("zip", "a")
+    commit = real.archives[0].file_name.removesuffix(".zip")
+    files = {
+        "custom_data.yaml": "train: ../dataset/images/train\nval: ../dataset/images/val\n"
+        "names: [fish]",
+        "dataset/images/train/a.jpg": IMAGE,
+        "dataset/images/val/b.jpg": IMAGE,
+        "dataset/labels/train/a.txt": "0 0.5 0.5 0.2 0.4",
+        "dataset/labels/val/b.txt": "0 0.5 0.5 0.4 0.2",
+    }
+    folder = write(tmp_path / f"github/aquarium_object_detection-{commit}", files)
+    digest = content_digest(folder, real.content)
+    others = ["README.md", "custom_training.ipynb", "assets/test.jpg", "dataset/labels/val.cache"]
+    write(folder, dict.fromkeys(others, "not the data"))
+    shutil.make_archive(served.with_suffix(""), "zip", folder.parent)
+    archives = (Archive(SOURCES["toy"].archives[0].url, None),)
+    monkeypatch.setitem(
+        SOURCES, "aquarium", replace(real, archives=archives, content_sha256=digest)
+    )
+    return served
 
 
 def files_in(folder):
@@ -104,6 +132,31 @@ def test_an_archive_without_a_checksum_is_judged_by_its_content(publish, home, t
     assert files_in(fetch("toy")) == ["a.jpg", "a.xml"]
 
 
+def test_the_aquarium_is_kept_without_the_rest_of_its_repository(small_aquarium, home, capsys):
+    assert aquarium() == home / "aquarium" and capsys.readouterr().out == ""
+    assert files_in(home) == ["a.jpg", "a.txt", "b.jpg", "b.txt", "custom_data.yaml"]
+    assert open_dataset(resolve("aquarium"), "val").classes == ("fish",)
+    small_aquarium.unlink()
+    assert aquarium() == home / "aquarium"
+
+
+@pytest.mark.parametrize("trouble", ["dead link", "log-in page", "offline", "no room"])
+def test_a_chapter_is_told_in_one_line_that_it_has_no_aquarium(
+    trouble, small_aquarium, home, monkeypatch, capsys
+):
+    if trouble == "dead link":
+        small_aquarium.unlink()
+    elif trouble == "log-in page":
+        small_aquarium.write_text("Log in")
+    elif trouble == "offline":
+        monkeypatch.setenv("DETCOURSE_OFFLINE", "1")
+    else:
+        home.write_text("a file, where the folder should be")
+    assert aquarium() is None
+    [line] = capsys.readouterr().out.splitlines()
+    assert "detcourse data get aquarium" in line and not (home / "aquarium").exists()
+
+
 def test_an_unverified_archive_may_not_be_huge(publish, monkeypatch):
     publish("zip", "a", by_content=True)
     monkeypatch.setattr(download, "MAX_UNVERIFIED_BYTES", 100)
@@ -150,7 +203,7 @@ def test_resolve_takes_names_and_paths(home, tmp_path):
         resolve("bccd")
     with pytest.raises(FileNotFoundError, match="neither a file"):
         resolve("bcd")
-    with pytest.raises(ValueError, match="choose from bccd"):
+    with pytest.raises(ValueError, match="choose from aquarium, bccd"):
         fetch("bcd")
 
 
@@ -168,5 +221,7 @@ def test_voc_s_checksums_are_torchvision_s():
         assert archive.checksum == published[archive.file_name]
 
 
-def test_bccd_s_digest_is_that_of_the_real_data(real_data):
-    assert content_digest(real_data / "bccd") == SOURCES["bccd"].content_sha256
+@pytest.mark.parametrize("name", ["aquarium", "bccd"])
+def test_a_digest_is_that_of_the_real_data(name, real_data):
+    source = SOURCES[name]
+    assert content_digest(real_data / name, source.content) == source.content_sha256
