@@ -107,8 +107,9 @@ def judge(
     lines = [
         f"{exercise.id} fails {count}. {case.name[0].upper()}{case.name[1:]}:",
         textwrap.indent("\n".join([*given, found]), INDENT),
+        mistake.advice if mistake else "",  # ahead of what the error means in general
         meaning,
-        mistake.advice if mistake else _difference(exercise, case, answers, faults),
+        "" if mistake else _difference(exercise, case, answers, faults),
         "" if mistake else _explanation(exercise, case, answers[case], failing),
         f"Also failing: {'; '.join(alike)}." if alike else "",
         f"Failing in another way: {'; '.join(apart)}." if apart else "",
@@ -173,8 +174,8 @@ def _diagnose(
     """Find the known mistake that explains the failures, and the failing cases that show it.
 
     One equal result can be chance. So a mistake must give the student's very result on more than
-    half of the cases that either of the two gets wrong, or be spotted by the judge on half. An
-    error is weaker evidence than a result, so errors alone must agree on all of those cases.
+    half of the cases that either of the two gets wrong, or be spotted by the judge on half. Many
+    mistakes raise the same error or come to 0, so those alone must agree on all of those cases.
     """
     spotted = {case: fault.mistake for case, fault in faults.items() if fault.mistake}
     best, evidence, best_share = None, list(faults), 0.0
@@ -190,13 +191,17 @@ def _diagnose(
         share = len(alike) / (len(faults) + unlike)
         if mistake.only_on_edge_cases:
             enough = share > 0.5 and next(iter(answers)) not in faults
-        elif all(answers[case].kind == "raised" for case in alike):
+        elif all(_says_little(answers[case]) for case in alike):
             enough = share == 1
         else:
             enough = share >= 0.5 if seen else share > 0.5
         if enough and share > best_share:
             best, evidence, best_share = mistake, alike, share
     return best, evidence
+
+
+def _says_little(answer: Outcome) -> bool:
+    return answer.kind == "raised" or show(answer.value) == "0"
 
 
 def _same(known: Outcome, answer: Outcome) -> bool:

@@ -70,6 +70,12 @@ COUNT_BOXES = Exercise(
             lambda h, w: count_boxes(h - 1, w),
         ),
         Mistake(
+            "leaves out the full height and width",
+            "That leaves out every box that is as tall or as wide as the image. What is the "
+            "largest size, and where does a `range` stop?",
+            lambda h, w: (count_boxes(h, 1) - 1) * (count_boxes(1, w) - 1),
+        ),
+        Mistake(
             "leaves out the whole image",
             "That is one too few. Does the box around the whole image count?",
             lambda h, w: count_boxes(h, w) - 1,

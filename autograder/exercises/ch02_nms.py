@@ -1070,6 +1070,11 @@ _TOO_FEW = Mistake(
     "With two boxes the better one is always kept, so both versions agree. "
     "What can happen to the second box before a third is looked at?",
 )
+_NO_OVERLAP = Mistake(
+    "tries boxes that overlap too little",
+    "No two of these boxes have an IoU above 0.5, so neither version drops any. What is the IoU of "
+    "two neighbours, and how much closer must they be?",
+)
 _NO_CHAIN = Mistake(
     "tries boxes that form no chain",
     "Here every dropped box overlaps a kept one enough. Does `suspect_nms` ever ask whether the "
@@ -1085,7 +1090,8 @@ def _judge_counterexample(case: Case, answer: Data) -> None:
     arguments = boxes, torch.from_numpy(scores), 0.5
     right = ops.nms(*arguments)
     if torch.equal(suspect_nms(*arguments), right):
-        mistake = _TOO_FEW if len(scores) < 3 else _NO_CHAIN
+        chain = _NO_OVERLAP if len(right) == len(scores) else _NO_CHAIN
+        mistake = _TOO_FEW if len(scores) < 3 else chain
         raise Wrong(f"suspect_nms keeps {show(right)}, which is right", mistake)
 
 
@@ -1094,7 +1100,7 @@ BREAK_NMS = Exercise(
     cases=lambda draw: [Case("your boxes and scores")],
     judge=_judge_counterexample,
     picture=lambda case, answer: {"your boxes": answer[0]},
-    mistakes=(INSIDE_OUT, _TOO_FEW, _NO_CHAIN),
+    mistakes=(INSIDE_OUT, _TOO_FEW, _NO_OVERLAP, _NO_CHAIN),
 )
 
 EXERCISES = (

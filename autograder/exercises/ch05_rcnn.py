@@ -1304,7 +1304,7 @@ def suspect_recall(proposals: Tensor, objects: Tensor) -> float:
 
 _ONE_EACH = Mistake(
     "tries proposals that cover one object at most",
-    "Here no proposal covers more than one object, and then all is well. "
+    "Here no proposal covers more than one object with an IoU of 0.5, and then all is well. "
     "How many objects can `max(dim=0)` credit to one proposal, and how many might it cover?",
 )
 _OWN_PROPOSAL = Mistake(

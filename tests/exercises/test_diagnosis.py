@@ -120,3 +120,11 @@ def test_the_explanation_says_which_part_is_wrong_where_no_mistake_fits(exercise
     assert verdict.mistake is None
     assert words in verdict.message
     assert "\n" not in assess(exercise, answer, seed=1).message
+
+
+def test_results_of_0_alone_do_not_name_a_mistake():
+    def unheard_of(height, width):
+        return (height - 1) * (width - 1) * 1000
+
+    verdict = assess(find_exercise("count_boxes"), unheard_of)
+    assert (verdict.status, verdict.mistake) == ("failed", None)

@@ -195,6 +195,10 @@ RIGHT = {
 WRONG = {
     "count_boxes": [
         (
+            "leaves out the full height and width",
+            lambda h, w: sum(range(2, h + 1)) * sum(range(2, w + 1)),
+        ),
+        (
             "counts pixels, not the lines between them",
             lambda h, w: math.comb(h, 2) * math.comb(w, 2),
         ),

@@ -216,6 +216,10 @@ WRONG = {
     "break_nms": [
         ("offers a box that is not valid", lambda: ([[5, 5, 0, 0]], [1])),
         ("tries fewer than three boxes", lambda: (CHAIN[:2], [0.9, 0.8])),
+        (
+            "tries boxes that overlap too little",
+            lambda: ([[x, 0, x + 10, 10] for x in (0, 5, 10)], [3, 2, 1]),
+        ),
         ("tries boxes that form no chain", lambda: (CHAIN, [0.8, 0.9, 0.7])),
     ],
 }
