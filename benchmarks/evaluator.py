@@ -1,28 +1,39 @@
-"""Time `evaluate_coco` beside its peers, on made-up data of the size of COCO's validation set.
+"""Time `detcourse evaluate` beside its peers' scripts, from a process's start to its numbers.
+
+The data is made up, and of the size of COCO's validation set. The commands take turns, so that
+a busy spell slows them all, and each uses the threads that it likes.
 
 pip install ".[benchmarks]"
-python benchmarks/evaluator.py [PEER...] [--images 5000]
+python benchmarks/evaluator.py [PEER...] [--rounds 5] [--images 5000]
 """
 
 import argparse
 import json
 import os
-import pkgutil
-import resource
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+OURS = "detcourse evaluate"
 PEERS = {
-    "hotcoco": ("hotcoco:COCO", "hotcoco:COCOeval"),
-    "faster-coco-eval": ("faster_coco_eval:COCO", "faster_coco_eval:COCOeval_faster"),
-    "pycocotools": ("pycocotools.coco:COCO", "pycocotools.cocoeval:COCOeval"),
+    "hotcoco": "from hotcoco import COCO, COCOeval",
+    "faster-coco-eval": "from faster_coco_eval import COCO, COCOeval_faster as COCOeval",
+    "pycocotools": "from pycocotools.coco import COCO; from pycocotools.cocoeval import COCOeval",
 }
+PEER_SCRIPT = """
+import json, sys
+truth = COCO(sys.argv[1])
+peer = COCOeval(truth, truth.loadRes(sys.argv[2]), "bbox")
+peer.evaluate()
+peer.accumulate()
+peer.summarize()
+print(json.dumps(dict(enumerate(map(float, peer.stats[:12])))))
+"""
 CLASSES, DETECTIONS = 80, 100
 
 
@@ -60,66 +71,51 @@ def write_case(images: int, truth: Path, results: Path) -> None:
     results.write_text(json.dumps(found))
 
 
-def score_with_ours(truth: Path, results: Path) -> Iterator[Sequence[float]]:
-    """Like `score_with_peer`, this yields after the imports, the reading and the scoring."""
-    import torch
-
-    from course_lib.data import read_detections, read_labels
-    from course_lib.metrics import evaluate_coco
-    from course_lib.structures import Detections, Targets
-
-    # The first call loads the compiled code, as a peer's import does.
-    box, label = torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([0])
-    evaluate_coco([Targets(box, label)], [Detections(box, torch.ones(1), label)])
-    yield []
-    dataset = read_labels(truth)
-    targets, detections = dataset.targets(), read_detections(results, dataset)
-    yield []
-    yield np.nan_to_num(list(evaluate_coco(targets, detections).stats.values()), nan=-1).tolist()
+def command(name: str, truth: Path, results: Path) -> list[str | Path]:
+    if name in PEERS:
+        return [sys.executable, "-c", PEERS[name] + PEER_SCRIPT, truth, results]
+    options = ["--truth", truth, "--detections", results, "--json"]
+    return [sys.executable, "-m", "detcourse", "evaluate", *options]
 
 
-def score_with_peer(name: str, truth: Path, results: Path) -> Iterator[Sequence[float]]:
-    reader, evaluator = map(pkgutil.resolve_name, PEERS[name])
-    yield []
-    labels = reader(str(truth))
-    peer = evaluator(labels, labels.loadRes(str(results)), "bbox")
-    yield []
-    peer.evaluate()
-    peer.accumulate()
-    peer.summarize()
-    yield list(peer.stats)[:12]
-
-
-def measure(name: str, *files: Path) -> tuple[list[float], list[float], Sequence[float]]:
-    """Each stage's CPU seconds, the process's peak MB by its end, and the twelve numbers."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the peers print tables
-    stages = score_with_peer(name, *files) if name in PEERS else score_with_ours(*files)
-    clock, peaks, results = [time.process_time()], [], []
-    for result in stages:
-        clock.append(time.process_time())
-        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-        results.append(result)
-    return np.diff(clock).tolist(), peaks, results[-1]
+def measure(arguments: list[str | Path]) -> list[float]:
+    """Seconds by the clock, CPU seconds, peak MB, and then the twelve numbers."""
+    start = time.perf_counter()
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        sys.exit(f"this failed: {arguments}")
+    numbers = json.loads(output[output.rindex("{") :]).values()  # the peers print tables first
+    costs = seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    return [*costs, *(-1 if number is None else number for number in numbers)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", nargs="*", default=list(PEERS), help="by default, all three")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--images", type=int, default=5000)
     options = parser.parse_args()
-    os.environ.update(OMP_NUM_THREADS="1", RAYON_NUM_THREADS="1")
-    fresh = {"max_workers": 1, "max_tasks_per_child": 1}
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(**fresh) as processes:
+    runs: dict[str, list[list[float]]] = {name: [] for name in [OURS, *options.peers]}
+    with tempfile.TemporaryDirectory() as folder:
         files = Path(folder, "truth.json"), Path(folder, "results.json")
-        processes.submit(write_case, options.images, *files).result()
-        names = ["course_lib", *options.peers]
-        runs = {name: processes.submit(measure, name, *files).result() for name in names}
-    print("| | Imports, s | Reading, s | Scoring, s | MB after imports | Peak MB | Difference |")
+        with ProcessPoolExecutor(1) as other:  # a command's peak memory starts from this process's
+            other.submit(write_case, options.images, *files).result()
+        for _ in range(options.rounds):
+            for name, own in runs.items():
+                own.append(measure(command(name, *files)))
+
+    ours = np.median(runs[OURS], axis=0)
+    print(f"Medians of {options.rounds} rounds, at a load average of {os.getloadavg()[0]:.1f}\n")
+    print("| Command | Clock, s | CPU, s | Peak MB | Clock ÷ ours | CPU ÷ ours | Difference |")
     print("|---" + "|--:" * 6 + "|")
-    for name, (seconds, peaks, numbers) in runs.items():
-        difference = np.abs(np.subtract(numbers, runs["course_lib"][2])).max()
-        times = " | ".join(f"{stage:.2f}" for stage in seconds)
-        print(f"| {name} | {times} | {peaks[0]:.0f} | {peaks[-1]:.0f} | {difference:.0e} |")
+    for name, own in runs.items():
+        clock, cpu, peak = np.median(own, axis=0)[:3]
+        difference = np.abs(np.array(own)[:, 3:] - ours[3:]).max()
+        ratios = f"{clock / ours[0]:.2f} | {cpu / ours[1]:.2f}"
+        print(f"| {name} | {clock:.2f} | {cpu:.2f} | {peak:,.0f} | {ratios} | {difference:.0e} |")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
-from torch import Tensor
+if TYPE_CHECKING:  # label files are read and scored without torch, which takes seconds to import
+    import torch
+    from torch import Tensor
 
 PADDING = -1
 """The label of a slot in a `Batch` that holds no object."""
@@ -87,6 +89,8 @@ class Batch:
     @classmethod
     def of(cls, images: Sequence[Tensor], targets: Sequence[Targets] | None = None) -> Batch:
         """Stack (3, H, W) images, either uint8 or float in 0..1. Prediction needs no targets."""
+        import torch
+
         if len(images) == 0:
             raise ValueError("a batch needs at least one image")
         if targets is not None and len(targets) != len(images):

@@ -22,6 +22,8 @@ _TURNS: dict[int, Callable[[float, float, int, int], tuple[float, float]]] = {
 
 
 def _in_order(x1: float, y1: float, x2: float, y2: float) -> Corners:
+    if x1 <= x2 and y1 <= y2:
+        return x1, y1, x2, y2
     return min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
 
 

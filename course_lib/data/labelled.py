@@ -1,15 +1,22 @@
 """A data set read from label files, whatever their format."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
 from course_lib.data.dataset import DetectionDataset, Sample
 from course_lib.data.photos import read_image
+from course_lib.metrics.tables import Table
 from course_lib.structures import Targets
+
+if TYPE_CHECKING:
+    import torch
 
 Corners = tuple[float, float, float, float]
 
@@ -35,21 +42,31 @@ class LabelledImage:
     objects: list[Label] = field(default_factory=list)
     fractional: bool = False  # YOLO's boxes stay fractions of the image while its size is unknown
 
-    def targets(self, dtype: torch.dtype = torch.float64) -> Targets:
-        """The objects in pixels. float64 keeps an IoU that is exactly on a threshold there."""
-        rows = self.objects
-        if self.fractional and rows:
-            raise ValueError(
-                f"{self.source}: YOLO boxes are fractions of an image, and its image is missing"
-            )
-        areas = [row.area for row in rows if row.area is not None]
+    def targets(self, dtype: torch.dtype | None = None) -> Targets:
+        """The objects in pixels. The default, float64, keeps an IoU exactly on a threshold."""
+        import torch
+
+        columns = _columns([self]).items()
         return Targets(
-            torch.tensor([row.box for row in rows], dtype=dtype).reshape(-1, 4),
-            torch.tensor([row.label for row in rows], dtype=torch.int64),
-            crowd=torch.tensor([row.crowd for row in rows], dtype=torch.bool),
-            difficult=torch.tensor([row.difficult for row in rows], dtype=torch.bool),
-            areas=torch.tensor(areas, dtype=dtype) if areas else None,
+            **{k: torch.tensor(v, dtype=dtype if v.dtype == float else None) for k, v in columns}
         )
+
+
+def _columns(images: Sequence[LabelledImage]) -> dict[str, NDArray]:
+    """The images' objects, end to end, under the names that `Targets` and `Table` give them."""
+    for image in images:
+        if image.fractional and image.objects:
+            raise ValueError(
+                f"{image.source}: YOLO boxes are fractions of an image, and its image is missing"
+            )
+    rows = [row for image in images for row in image.objects]
+    areas = [row.area for row in rows if row.area is not None]
+    return {
+        "boxes": np.array([row.box for row in rows], float).reshape(-1, 4),
+        "labels": np.array([row.label for row in rows], np.int64),
+        "crowd": np.array([row.crowd for row in rows], bool),
+        "difficult": np.array([row.difficult for row in rows], bool),
+    } | ({"areas": np.array(areas, float)} if areas else {})
 
 
 class LabelledDataset(DetectionDataset):
@@ -79,6 +96,8 @@ class LabelledDataset(DetectionDataset):
         return len(self.images)
 
     def __getitem__(self, index: int) -> Sample:
+        import torch
+
         image = self.images[index]
         if image.path is None:
             raise FileNotFoundError(f"{image.source}: its image {image.name} was not found")
@@ -87,3 +106,8 @@ class LabelledDataset(DetectionDataset):
     def targets(self) -> list[Targets]:
         """Every image's objects, at full precision and without reading any image."""
         return [image.targets() for image in self.images]
+
+    def table(self) -> Table:
+        """The same objects as one table, which needs no torch."""
+        counts = [len(image.objects) for image in self.images]
+        return Table.of(images=np.arange(len(self)).repeat(counts), **_columns(self.images))

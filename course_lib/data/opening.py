@@ -5,11 +5,10 @@ from pathlib import Path
 
 from course_lib.data.checks import check_boxes, check_classes, check_images, check_missing
 from course_lib.data.dataset import DetectionDataset
-from course_lib.data.formats.files import list_files
+from course_lib.data.formats.files import IMAGE_SUFFIXES, list_files, with_suffix
 from course_lib.data.formats.splits import NO_SPLIT, UNSPLIT, Splits, split_word
 from course_lib.data.labelled import LabelledDataset
 from course_lib.data.problems import Report
-from course_lib.data.scenes import Scenes
 from course_lib.data.strays import adopt_strays
 
 SCENES = "scenes"
@@ -30,7 +29,8 @@ class Layout:
         """Read a split, and compare its labels with those of its images that are there."""
         dataset = self.splits[split](report)
         dataset.split = split
-        adopt_strays(dataset, self.path, self.files, report)
+        if with_suffix(self.files, *IMAGE_SUFFIXES):
+            adopt_strays(dataset, self.path, self.files, report)
         check_images(dataset, report)
         check_boxes(dataset, report)
         check_classes(dataset, self.path, report)
@@ -119,6 +119,8 @@ def open_dataset(
         boxes: "xywh" or "xyxy", for plain text labels whose numbers could be either.
     """
     if spec == SCENES:
+        from course_lib.data.scenes import Scenes  # here, as label files need no torch
+
         return Scenes(split=_choose(split, _SCENES_SPLITS, SCENES))
     dataset = _read_split(spec, split, report := Report(), boxes)
     check_missing(dataset, report.error)  # now, and not at whichever step first needs the image

@@ -4,11 +4,11 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from course_lib.data.class_names import match_classes
@@ -17,7 +17,7 @@ from course_lib.data.formats.files import NameIndex, written_path
 from course_lib.data.formats.found import Found
 from course_lib.data.labelled import LabelledDataset
 from course_lib.data.problems import Report
-from course_lib.ops.boxes import xywh_to_xyxy, xyxy_to_xywh
+from course_lib.metrics.tables import Table
 from course_lib.structures import Detections
 
 
@@ -34,6 +34,8 @@ def write_coco_results(
     With `classes` and `file_names`, each also names its class and its image's file, and so suits
     labels that number those differently.
     """
+    from course_lib.ops.boxes import xyxy_to_xywh  # here, as reading needs no torch
+
     rows = [
         {"image_id": image_id, "category_id": category_ids[label], "bbox": box, "score": score}
         | ({"category_name": classes[label]} if classes else {})
@@ -60,10 +62,16 @@ class _ImageMatcher:
         for number, image_id in enumerate(map(str, truth.image_ids)):
             self.ids[image_id].append(number)
             self.values[image_id.lstrip("0")].append(number)  # VOC's 000012 is 12
-        images = truth.images if isinstance(truth, LabelledDataset) else []
-        self.files = NameIndex([image.path or Path(image.name) for image in images])
-        self.label_files = NameIndex([image.source for image in images])
+        self.images = truth.images if isinstance(truth, LabelledDataset) else []
         self.paths: dict[int, str] = {}
+
+    @cached_property
+    def files(self) -> NameIndex:
+        return NameIndex([image.path or Path(image.name) for image in self.images])
+
+    @cached_property
+    def label_files(self) -> NameIndex:
+        return NameIndex([image.source for image in self.images])
 
     def number(self, image_id: str, file_name: str | None) -> int:
         name = file_name or image_id
@@ -133,6 +141,13 @@ def read_detections(
 
     `boxes` is "xywh" or "xyxy", for a folder of text files whose numbers could be either.
     """
+    return read_detection_table(path, truth, boxes=boxes).detections(len(truth))
+
+
+def read_detection_table(
+    path: str | Path, truth: DetectionDataset, *, boxes: str | None = None
+) -> Table:
+    """What `read_detections` gives, as one table, which needs no torch."""
     from course_lib.data.formats import coco, plain  # here, as generated data needs no parser
 
     path, report = Path(path).expanduser(), Report()
@@ -141,7 +156,7 @@ def read_detections(
     )
     images = _image_numbers(found, truth, report)
     labels = _labels(found, truth, path, report)
-    for index in np.flatnonzero(found.xywh[:, 2:].ravel() < 0) // 2:
+    for index in np.flatnonzero((found.xywh[:, 2] < 0) | (found.xywh[:, 3] < 0)):
         file, place = found.place(int(index))
         report.error(file, "the box has a negative width or height", place)
     if len(labels) and found.xywh.max() <= 1:
@@ -150,6 +165,6 @@ def read_detections(
 
     kept = np.flatnonzero(labels >= 0)
     order = kept[images[kept].argsort(kind="stable")]
-    xywh, *others = (torch.from_numpy(c[order]) for c in (found.xywh, found.scores, labels))
-    counts = np.bincount(images[order], minlength=len(truth)).tolist()
-    return list(map(Detections, *(c.split(counts) for c in (xywh_to_xyxy(xywh), *others))))
+    corners = found.xywh[order]
+    corners[:, 2:] += corners[:, :2]
+    return Table.of(corners, labels[order], images[order], scores=found.scores[order])

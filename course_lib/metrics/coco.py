@@ -1,7 +1,6 @@
 """COCO's box metrics (Lin et al. 2014), with the same results as pycocotools.
 
-Shapes use A area ranges, T IoU thresholds, R recall levels and K classes. The inner loops are
-compiled, in `course_lib.fast.evaluation`.
+Shapes use A area ranges, T IoU thresholds, R recall levels and K classes.
 """
 
 from collections.abc import Sequence
@@ -10,11 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from course_lib.metrics.matching import match_greedily
 from course_lib.metrics.tables import (
     Table,
     count_classes,
     mean_of_defined,
-    overlapping_pairs,
+    rank_in_group,
+    ranked,
+    require_sound,
     tabulate,
 )
 from course_lib.structures import Detections, Targets
@@ -50,6 +52,22 @@ def _in_area_ranges(table: Table) -> NDArray:
     return np.stack([(lo <= table.areas) & (table.areas <= hi) for lo, hi in AREA_RANGES.values()])
 
 
+def sample_envelope(at_hit: NDArray) -> NDArray:
+    """(..., R) the envelope of one class's curves at `RECALL_LEVELS`.
+
+    Args:
+        at_hit: (..., M + 1) for M objects. Entry i is the precision at the i-th hit, or else 0.
+    """
+    recalls = np.arange(at_hit.shape[-1]) / (at_hit.shape[-1] - 1)
+    envelope = np.maximum.accumulate(at_hit[..., ::-1], axis=-1)[..., ::-1]
+    return envelope[..., np.searchsorted(recalls, RECALL_LEVELS)]
+
+
+def _running_count(flags: NDArray) -> NDArray:
+    """Entry i is how many of the first i flags are set."""
+    return np.concatenate([[0], flags.cumsum()])
+
+
 def evaluate_coco(
     targets: Sequence[Targets],
     detections: Sequence[Detections],
@@ -69,41 +87,50 @@ def evaluate_coco(
         max_detections: only the best so many of each class in each image count. It is also the
             number in the name of the third recall, AR100.
     """
-    from course_lib.fast.evaluation import match_greedily, rank_in_group, sample_envelope
+    gt, pred = tabulate(targets, detections)
+    return score_coco(gt, pred, num_classes=num_classes, max_detections=max_detections)
 
+
+def score_coco(
+    gt: Table, pred: Table, *, num_classes: int | None, max_detections: int
+) -> CocoResult:
+    """`evaluate_coco`, for tables whose rows are in the order of their images."""
     if max_detections <= 10:
         raise ValueError(f"the cap on detections must be above AR10's 10, not {max_detections}")
-    gt, pred = tabulate(targets, detections)
-    num_classes = count_classes(gt, num_classes)
+    require_sound(gt, pred)
+    num_classes, pred = count_classes(gt, num_classes), ranked(pred)
     ranks = rank_in_group(pred.labels, pred.images)
     if ranks.max(initial=0) >= max_detections:
         best = np.flatnonzero(ranks < max_detections)
         pred, ranks = pred.take(best), ranks[best]
 
-    pairs = tuple(overlapping_pairs(gt, pred, IOU_THRESHOLDS[0]))
-    optional = gt.crowd | gt.difficult
-    wanted = _in_area_ranges(gt) & ~optional  # (A, M)
+    wanted = _in_area_ranges(gt) & ~(gt.crowd | gt.difficult)  # (A, M)
+    pairs, taken = match_greedily(gt, pred, wanted, IOU_THRESHOLDS)
     caps = (1, 10, max_detections)
     shape = (len(AREA_RANGES), num_classes, len(IOU_THRESHOLDS))
     precision = np.full((*shape, len(RECALL_LEVELS)), np.nan)
     recall = np.full((*shape, len(caps)), np.nan)
-    starts = np.searchsorted(pred.labels, np.arange(num_classes + 1))
-    near = np.flatnonzero(np.bincount(pairs[0]))  # only these detections can be hits
+    starts = np.searchsorted(pred.labels, np.arange(num_classes))  # each class's first detection
     for a, in_range in enumerate(_in_area_ranges(pred)):
         num_objects = np.bincount(gt.labels[wanted[a]], minlength=num_classes)
         present = np.flatnonzero(num_objects)
-        for t, threshold in enumerate(IOU_THRESHOLDS if len(present) else ()):
-            matches = match_greedily(pairs, len(pred), wanted[a], optional, threshold)
-            for k in present:
-                own = slice(starts[k], starts[k + 1])
-                precision[a, k, t] = sample_envelope(
-                    matches[own], wanted[a], in_range[own], num_objects[k], RECALL_LEVELS
-                )
-            matched = near[matches[near] >= 0]
-            hits = matched[wanted[a][matches[matched]]]
+        slots = _running_count(num_objects + 1)  # the classes' curves lie end to end
+        at_hit, seen = np.zeros((len(IOU_THRESHOLDS), slots[-1])), _running_count(in_range)
+        for t, chosen in enumerate(map(np.flatnonzero, taken[a])):
+            matched = pairs.pred[chosen]
+            is_hit = wanted[a][pairs.gt[chosen]]
+            hits, labels = matched[is_hit], pred.labels[matched[is_hit]]
+            # A false positive is in the range and unmatched. Count them from each class's start.
+            excused = _running_count(in_range[matched])
+            earlier = seen[starts] - excused[np.searchsorted(matched, starts)]
+            false = seen[hits] - excused[:-1][is_hit] - earlier[labels]
+            true = np.arange(1, len(hits) + 1) - np.searchsorted(hits, starts)[labels]
+            at_hit[t, slots[labels] + true] = true / (true + false)
             for c, cap in enumerate(caps):
-                found = np.bincount(pred.labels[hits[ranks[hits] < cap]], minlength=num_classes)
+                found = np.bincount(labels[ranks[hits] < cap], minlength=num_classes)
                 recall[a, present, t, c] = found[present] / num_objects[present]
+        for k in present:
+            precision[a, k] = sample_envelope(at_hit[:, slots[k] : slots[k + 1]])
 
     sizes = list(enumerate(AREA_RANGES))[1:]
     parts = {"AP": precision[0], "AP50": precision[0, :, 0], "AP75": precision[0, :, 5]}

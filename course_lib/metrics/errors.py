@@ -6,15 +6,16 @@ Departures from the authors' code:
 - A class whose objects are all missed gets AP 1 when the misses are forgiven.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from course_lib.metrics.coco import RECALL_LEVELS
-from course_lib.metrics.tables import tabulate
+from course_lib.metrics.coco import sample_envelope
+from course_lib.metrics.matching import match_greedily, overlap
+from course_lib.metrics.tables import Table, require_sound, tabulate
 from course_lib.structures import Detections, Targets
 
 KINDS = ("hit", "class", "localisation", "both", "duplicate", "background", "missed")
@@ -146,14 +147,14 @@ def analyse_errors(
         raise ValueError(
             f"the IoU threshold must be above {BACKGROUND_IOU} and at most 1, not {iou_threshold}"
         )
-    gt, _ = tabulate(targets, detections)  # which also refuses what cannot be scored
+    gt, pred = tabulate(targets, detections)
+    require_sound(gt, pred)
     if (gt.crowd | gt.difficult).all():
         raise ValueError("there is no object to find, so there is no AP to explain")
 
     images = []
-    for everything, reported in zip(targets, detections, strict=True):
-        ranked = _best_of_each_class(reported.to("cpu"), max_detections)
-        wanted, found, iou, objects = _match(everything.to("cpu"), ranked, iou_threshold)
+    ranked = [_best_of_each_class(found.to("cpu"), max_detections) for found in detections]
+    for wanted, found, iou, objects in _match(gt, targets, ranked, iou_threshold):
         kinds, wrong = torch.full_like(objects, HIT), objects < 0
         kinds[wrong], objects[wrong] = name_errors(
             iou[wrong], found.labels[wrong], wanted.labels, BACKGROUND_IOU, iou_threshold
@@ -183,35 +184,29 @@ def _best_of_each_class(found: Detections, cap: int) -> Detections:
 
 
 def _match(
-    targets: Targets, ranked: Detections, threshold: float
-) -> tuple[Targets, Detections, Tensor, Tensor]:
-    """The objects and detections that count, their IoUs, and each detection's object or -1."""
-    from course_lib.fast.evaluation import box_areas, match_greedily, overlapping_pairs
+    gt: Table, targets: Sequence[Targets], ranked: Sequence[Detections], threshold: float
+) -> Iterator[tuple[Targets, Detections, Tensor, Tensor]]:
+    """By image: the objects and detections that count, their IoUs, and each one's object or -1."""
+    pred, wanted = Table.of_detections(ranked), ~(gt.crowd | gt.difficult)
+    pairs, ((taken,),) = match_greedily(gt, pred, wanted[None], np.array([threshold]))
+    matches = np.full(len(pred), -1)
+    matches[pairs.pred[taken]] = pairs.gt[taken]
+    counted = (matches < 0) | wanted[matches]
 
-    crowd, difficult = (
-        np.zeros(len(targets), dtype=bool) if flags is None else flags.numpy()
-        for flags in (targets.crowd, targets.difficult)
-    )
-    corners = [each.boxes.detach().double().contiguous().numpy() for each in (ranked, targets)]
-    # As if all were of one class, so that every pair is measured.
-    rows, columns = ((boxes, box_areas(boxes), np.zeros(len(boxes), np.int64)) for boxes in corners)
-    pred, gt, overlap = overlapping_pairs(rows, columns, crowd, 0.0)
-    same, wanted = ranked.labels.numpy()[pred] == targets.labels.numpy()[gt], ~(crowd | difficult)
-    pairs = pred[same], gt[same], overlap[same]
-    matches = match_greedily(pairs, len(ranked), wanted, ~wanted, float(threshold))
-
-    # A match of -1 reads the entry that is appended.
-    counted = torch.from_numpy(np.append(wanted, True)[matches])
-    objects = torch.from_numpy(np.append(wanted.cumsum() - 1, -1)[matches])
-    iou = torch.from_numpy(overlap.reshape(len(ranked), len(targets))[:, wanted])
-    kept = Targets(targets.boxes, targets.labels.long())[torch.from_numpy(wanted)]
-    return kept, ranked[counted], iou[counted], objects[counted]
+    gt_start = pred_start = 0
+    for everything, found in zip(targets, ranked, strict=True):
+        g = np.arange(gt_start, gt_start := gt_start + len(everything))
+        p = np.arange(pred_start, pred_start := pred_start + len(found))
+        kept = Targets(everything.boxes, everything.labels.long()).to("cpu")
+        kept, found = kept[torch.from_numpy(wanted[g])], found[torch.from_numpy(counted[p])]
+        g, p = g[wanted[g]], p[counted[p]]
+        objects = np.where(matches[p] < 0, -1, np.searchsorted(g, matches[p]))
+        iou = overlap(gt, pred, g[None], p[:, None])
+        yield kept, found, torch.from_numpy(iou), torch.from_numpy(objects)
 
 
 def _aps_with_each_kind_fixed(images: Sequence[ImageErrors]) -> list[float]:
     """One AP for each of `KINDS`. Hits need no fixing, so the first is the AP as it stands."""
-    from course_lib.fast.evaluation import sample_envelope
-
     order = torch.cat([i.detections.scores for i in images]).argsort(descending=True, stable=True)
     named, true, kinds, repairable = (
         torch.cat(column)[order].numpy()
@@ -228,9 +223,10 @@ def _aps_with_each_kind_fixed(images: Sequence[ImageErrors]) -> list[float]:
     def class_ap(hits: np.ndarray, count: int) -> float:
         if count == 0:
             return 1.0
-        count = max(count, int(hits.sum()))  # a student's steps may find an object twice
-        matches, counted = np.where(hits, 0, -1), np.ones(len(hits), dtype=bool)
-        return sample_envelope(matches, np.ones(1, bool), counted, count, RECALL_LEVELS).mean()
+        places = np.flatnonzero(hits) + 1
+        at_hit = np.zeros(max(count, len(places)) + 1)  # a student's steps may find an object twice
+        at_hit[1 : len(places) + 1] = np.arange(1, len(places) + 1) / places
+        return sample_envelope(at_hit).mean()
 
     aps = []
     for kind in range(len(KINDS)):

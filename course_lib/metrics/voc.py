@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from course_lib.metrics.matching import overlapping_pairs
 from course_lib.metrics.precision import (
     average_precision,
     precision_recall,
@@ -17,7 +18,8 @@ from course_lib.metrics.tables import (
     Table,
     count_classes,
     mean_of_defined,
-    overlapping_pairs,
+    ranked,
+    require_sound,
     tabulate,
 )
 from course_lib.structures import Detections, Targets
@@ -67,6 +69,8 @@ def evaluate_voc(
     if not 0 < iou_threshold <= 1:
         raise ValueError(f"the IoU threshold must be above 0 and at most 1, not {iou_threshold}")
     gt, pred = tabulate(targets, detections)
+    require_sound(gt, pred)
+    pred = ranked(pred)
     if inclusive_pixels:
         gt, pred = _with_last_pixel(gt), _with_last_pixel(pred)
     optional = gt.difficult | gt.crowd

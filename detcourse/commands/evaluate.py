@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 from enum import StrEnum
@@ -16,7 +17,7 @@ from detcourse.tables import print_table
 
 if TYPE_CHECKING:
     from course_lib.data import DetectionDataset
-    from course_lib.structures import Detections
+    from course_lib.metrics.tables import Table
 
 
 class Protocol(StrEnum):
@@ -26,6 +27,7 @@ class Protocol(StrEnum):
 
 
 def evaluate(
+    context: typer.Context,
     model: Annotated[
         str | None, Option(help="A detector's name, detr-r50, or a checkpoint's path.")
     ] = None,
@@ -66,32 +68,38 @@ def evaluate(
     if iou is not None and not 0 < iou <= 1:
         raise ValueError(f"--iou must be above 0 and at most 1, not {iou:g}")
 
-    from course_lib.data import open_dataset, read_detections, read_labels
-    from course_lib.metrics import analyse_errors, evaluate_coco, evaluate_voc
+    if detections:  # reading makes many objects and no cycles, so looking for those wastes time
+        gc.disable()
+        context.call_on_close(gc.enable)
+    # Files are scored by COCO's rules without torch, whose import would take most of the time.
+    from course_lib import metrics
+    from course_lib.data import open_dataset, read_labels
+    from course_lib.data.results import read_detection_table
+    from course_lib.metrics.coco import score_coco
     from data_scripts import resolve
 
     source = resolve(truth or data or "scenes")
     read = open_dataset if model or source == "scenes" else read_labels
     dataset = read(source, split, boxes=boxes)
-    targets, count = dataset.targets(), len(dataset.classes)
-    if not any(map(len, targets)):
+    gt, count = _objects(dataset), len(dataset.classes)
+    if not len(gt):
         raise ValueError(f"{source} has no labelled object in the split {dataset.split!r}")
-    found = (
-        read_detections(detections, dataset, boxes=boxes)
+    pred = (
+        read_detection_table(detections, dataset, boxes=boxes)
         if detections
         else _run(str(model), dataset, device)
     )
 
     cap = max_detections or 100
     if protocol is Protocol.COCO:
-        coco = evaluate_coco(targets, found, num_classes=count, max_detections=cap)
+        coco = score_coco(gt, pred, num_classes=count, max_detections=cap)
         stats, meanings, objects = coco.stats, _coco_meanings(cap), coco.num_objects
         columns = {"AP": coco.class_ap, "AP50": coco.class_ap50}
     else:
         eleven, iou = protocol is Protocol.VOC07, iou or 0.5
-        voc = evaluate_voc(
-            targets,
-            found,
+        voc = metrics.evaluate_voc(
+            dataset.targets(),
+            pred.detections(len(dataset)),
             iou_threshold=iou,
             eleven_point=eleven,
             inclusive_pixels=not continuous,
@@ -106,7 +114,8 @@ def evaluate(
     }
     kinds = {}
     if errors:
-        analysis = analyse_errors(targets, found, max_detections=cap)
+        found = pred.detections(len(dataset))
+        analysis = metrics.analyse_errors(dataset.targets(), found, max_detections=cap)
         kinds = {k: {"count": n, "cost": analysis.costs[k]} for k, n in analysis.counts.items()}
 
     if as_json:
@@ -116,7 +125,7 @@ def evaluate(
         return
     of_split = f" (split {dataset.split})" if dataset.split != "all" else ""
     typer.echo(
-        f"{sum(map(len, found)):,} detections against {objects.sum():,} objects "
+        f"{len(pred):,} detections against {objects.sum():,} objects "
         f"in {len(dataset):,} images{of_split}"
     )
     rows = [[name, m, _shown(stats[name])] for name, m in zip(stats, meanings, strict=True)]
@@ -134,11 +143,21 @@ def evaluate(
         print_table(["Error", "Cases", "AP50 it costs"], rows)
 
 
-def _run(name: str, dataset: DetectionDataset, device: str | None) -> list[Detections]:
+def _objects(dataset: DetectionDataset) -> Table:
+    from course_lib.data import LabelledDataset
+    from course_lib.metrics.tables import Table
+
+    if isinstance(dataset, LabelledDataset):
+        return dataset.table()
+    return Table.of_targets(dataset.targets())
+
+
+def _run(name: str, dataset: DetectionDataset, device: str | None) -> Table:
     """A model's detections on every image, with the data set's labels."""
     from tqdm import tqdm
 
     from course_lib.data import label_table, relabel
+    from course_lib.metrics.tables import Table
     from course_lib.training import detect, load_model, pick_device
 
     model = load_model(name).to(pick_device(device))
@@ -147,9 +166,8 @@ def _run(name: str, dataset: DetectionDataset, device: str | None) -> list[Detec
     if unknown := ", ".join([name for k, name in enumerate(wanted) if k not in shared][:8]):
         typer.echo(f"note: {name} does not know {unknown}; such objects count as missed", err=True)
     samples = tqdm(dataset, "Detecting", len(dataset), leave=False, delay=2, disable=None)
-    return [
-        relabel(found, known, wanted) for found in detect(model, (image for image, _ in samples))
-    ]
+    found = detect(model, (image for image, _ in samples))
+    return Table.of_detections([relabel(each, known, wanted) for each in found])
 
 
 def _coco_meanings(cap: int) -> list[str]:

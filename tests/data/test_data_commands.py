@@ -1,3 +1,4 @@
+import gc
 import json
 import sys
 
@@ -73,6 +74,7 @@ def test_scenes_can_be_the_truth(run):
 def test_a_wrong_call_gets_one_line(run, arguments, message):
     code, out, err = run("evaluate", *arguments)
     assert (code, out, err.count("\n")) == (1, "", 1) and message in err
+    assert gc.isenabled()
 
 
 def test_a_model_s_classes_are_matched_by_name(run, tmp_path, monkeypatch):

@@ -151,3 +151,12 @@ def test_a_full_disk_leaves_no_file_to_block_the_next_try(tmp_path, monkeypatch)
     with pytest.raises(OSError, match="No space"):
         write_coco_results(tmp_path / "r.json", [], [], [])
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_long_file_is_read_whole_and_its_fault_is_placed(tmp_path, truth):
+    rows = [ROW | {"score": n} for n in range(300)]
+    (found,) = read_detections(write(tmp_path, {"r.json": rows}) / "r.json", truth)
+    assert found.scores.tolist() == list(range(300))
+    rows[290] = ROW | {"bbox": [1, 2, 3]}
+    with pytest.raises(ValueError, match=r"\[290\].bbox: Expected `array` of length 4[^(]*$"):
+        read_detections(write(tmp_path, {"r.json": rows}) / "r.json", truth)

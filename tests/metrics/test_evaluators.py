@@ -11,6 +11,7 @@ from course_lib.metrics import (
     evaluate_voc,
     flatten_detections,
     flatten_targets,
+    matching,
     mean_average_precision,
 )
 from course_lib.ops.boxes import xywh_to_xyxy
@@ -76,7 +77,9 @@ def run_pycocotools(images, objects, found):
 
 
 @pytest.mark.parametrize("seed", range(90))
-def test_coco_agrees_with_pycocotools(seed):
+def test_coco_agrees_with_pycocotools(seed, monkeypatch):
+    if seed % 2:  # as in a large data set, whose pairs are measured in parts
+        monkeypatch.setattr(matching, "_PAIRS_AT_ONCE", 7)
     case = random_case(seed)
     ours, peer = evaluate_coco(*as_structures(*case), num_classes=CLASSES), run_pycocotools(*case)
     stats = np.nan_to_num(list(ours.stats.values()), nan=-1)

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
+from types import GenericAlias
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -23,14 +25,16 @@ from course_lib.data.formats.files import (
     with_suffix,
     written_path,
 )
-from course_lib.data.formats.found import Found
+from course_lib.data.formats.found import Found, Row
 from course_lib.data.formats.splits import UNSPLIT, Splits, splits_of
 from course_lib.data.labelled import Label, LabelledDataset, LabelledImage
 from course_lib.data.problems import Report
 
 _T = TypeVar("_T")
 _Finite = Annotated[float, msgspec.Meta(ge=-3e38, le=3e38)]  # even as a float32
+_Box = tuple[_Finite, _Finite, _Finite, _Finite]
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
+_BATCH = 128  # records to decode in one call: few enough to stay in the processor's cache
 
 
 class _Image(Struct):
@@ -45,21 +49,18 @@ class _Category(Struct):
     name: str | int = ""
 
 
-class _Placed(Struct):
+class _Annotation(Struct):
     image_id: int | str
     category_id: int
-    bbox: tuple[_Finite, _Finite, _Finite, _Finite]
-
-
-class _Annotation(_Placed):
+    bbox: _Box
     area: _Finite | None = None
     iscrowd: float | bool | None = None
 
 
-class _Result(_Placed):
+class _Result(Row):
+    category_id: int
+    bbox: _Box
     score: _Finite
-    category_name: str | None = None
-    file_name: str | None = None
 
 
 class _Truth(Struct):
@@ -97,17 +98,26 @@ def _load(file: Path, shape: type[_T], expected: str, report: Report) -> _T | No
 def _records(
     file: Path, name: str, texts: list[Raw], shape: type[_T], report: Report
 ) -> Iterator[_T]:
-    """The sound records of one list, one at a time. Each of the others is reported."""
-    decode = Decoder(shape, strict=False).decode
-    for index, text in enumerate(texts):
-        try:
-            yield decode(text)
-        except UnicodeDecodeError:
-            report.error(file, NOT_UTF8)
-        except msgspec.DecodeError as error:
-            cause, _, inside = str(error).partition(" - at `$")
-            cause = re.sub("`float` [<>]=.*", "a finite number", cause)
-            report.error(file, cause, f"{name}[{index}]{inside[:-1]}")
+    """The sound records of one list, a few at a time. Each of the others is reported."""
+    one = Decoder(shape, strict=False)
+    several = Decoder(GenericAlias(list, shape), strict=False)
+
+    def decode(start: int) -> list[_T]:
+        batch, sound = texts[start : start + _BATCH], []
+        with suppress(UnicodeDecodeError, msgspec.DecodeError):
+            return several.decode(b"[%b]" % b",".join(batch))
+        for index, text in enumerate(batch, start):
+            try:
+                sound.append(one.decode(text))
+            except UnicodeDecodeError:
+                report.error(file, NOT_UTF8)
+            except msgspec.DecodeError as error:
+                cause, _, inside = str(error).partition(" - at `$")
+                cause = re.sub("`float` [<>]=.*", "a finite number", cause)
+                report.error(file, cause, f"{name}[{index}]{inside[:-1]}")
+        return sound
+
+    return chain.from_iterable(map(decode, range(0, len(texts), _BATCH)))
 
 
 def _holds_truth(file: Path) -> bool:
@@ -211,10 +221,4 @@ def read_found(file: Path, report: Report) -> Found:
     """The detections in a results file."""
     expected = "a list of objects with image_id, category_id, bbox and score"
     rows = _records(file, "", _load(file, list[Raw], expected, report) or [], _Result, report)
-    return Found(
-        (
-            ((r.image_id, r.file_name), (r.category_id, r.category_name), r.score, r.bbox)
-            for r in rows
-        ),
-        lambda index: (file, f"[{index}]"),
-    )
+    return Found(rows, lambda index: (file, f"[{index}]"))

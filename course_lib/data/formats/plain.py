@@ -15,7 +15,7 @@ from course_lib.data.formats.files import (
     read_lines,
     with_suffix,
 )
-from course_lib.data.formats.found import Found
+from course_lib.data.formats.found import Found, Row
 from course_lib.data.formats.splits import SPLIT_WORDS, Splits, group_by_split, split_word
 from course_lib.data.labelled import Label, LabelledDataset, LabelledImage
 from course_lib.data.problems import Report
@@ -111,7 +111,7 @@ def read_found(folder: Path, report: Report, boxes: str | None = None) -> Found:
     names = {file: file.relative_to(folder).with_suffix("").as_posix() for file in files}
     return Found(
         (
-            ((names[file], names[file]), (name, None), score, box)
+            Row(names[file], name, box, score, file_name=names[file])
             for file, _, name, (score, *box) in rows
         ),
         lambda index: rows[index][:2],

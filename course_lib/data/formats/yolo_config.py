@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from course_lib.data.formats.files import read_bytes, read_lines, with_suffix, written_path
 from course_lib.data.formats.plain import lists_images
 from course_lib.data.formats.splits import SPLIT_WORDS
@@ -49,6 +47,8 @@ def _yaml_classes(names: Any) -> list[str]:
 
 
 def _read_yaml(config: Config) -> None:
+    import yaml  # here, as every format's files are shown to this module
+
     try:
         # This loader makes only strings, lists and dicts, so a class named "no" is not False.
         content = yaml.load(read_bytes(config.file), yaml.BaseLoader)
