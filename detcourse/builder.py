@@ -44,6 +44,7 @@ detcourse check {chapter}.ipynb
 ~~~
 
 That runs the saved file afresh, as the grader will, and gives your score on the visible cases.
+A number is right if it is within 0.0001 of the true one, plus 0.01% of its size.
 Written answers are marked by hand. If you are taking a class, hand in the file `{chapter}.ipynb`
 itself, not a PDF of it, wherever your instructor collects work.
 

@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from autograder.checks.calling import known_outcome
-from autograder.checks.comparing import compare
+from autograder.checks.comparing import as_array, compare
 from autograder.checks.exercise import Case, Data, Exercise, Function, Mistake, Wrong
 from autograder.checks.judging import expected_result, fault_in
+
+_NEAR = "\n\nYour numbers are only slightly off, as an epsilon or some rounding would leave them."
 
 
 def must_not_assume(exercise: Exercise, assumptions: Mapping[str, Mistake]) -> Exercise:
@@ -36,7 +40,19 @@ def must_not_assume(exercise: Exercise, assumptions: Mapping[str, Mistake]) -> E
                 raise
             if any(m.function and says_more(m.function, case, answer) for m in exercise.mistakes):
                 raise
-            raise Wrong(str(fault), assumptions[case.name]) from None
+            near = "\n\n" not in str(fault) and _is_near(expected_result(exercise, case), answer)
+            raise Wrong(str(fault) + _NEAR * near, assumptions[case.name]) from None
 
     added = dict.fromkeys(assumptions.values())
     return replace(exercise, judge=judge, mistakes=(*exercise.mistakes, *added))
+
+
+def _is_near(expected: Data, answer: Data) -> bool:
+    """Whether one array of floats is within 1% of the other."""
+    if not (isinstance(expected, np.ndarray) and expected.dtype.kind == "f"):
+        return False
+    try:
+        got = as_array(answer)
+    except Wrong:
+        return False
+    return got.shape == expected.shape and np.allclose(got, expected, rtol=0.01, atol=1e-4)

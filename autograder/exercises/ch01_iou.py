@@ -3,16 +3,18 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from autograder.checks.assumptions import must_not_assume
 from autograder.checks.batches import BATCH, must_take_batches, two_images
-from autograder.checks.comparing import as_array, as_parts, show
+from autograder.checks.comparing import as_array, as_parts, compare, show
 from autograder.checks.counterexamples import INSIDE_OUT, offered_boxes
 from autograder.checks.draws import Draw
 from autograder.checks.exercise import Case, Data, Exercise, Mistake, Wrong, flawed
+from autograder.checks.judging import expected_result
 from autograder.checks.slips import slips
 from course_lib import ops
 
@@ -646,6 +648,26 @@ def _pairs(draw: Draw) -> Iterator[tuple[str, Tensor]]:
     specks = torch.tensor([[0, 0, 12, 10], [11, 9, 21, 22]]) / 2000
     yield _TINY, specks + draw.uniform(2, low=0.1, high=0.4).repeat(2)
     yield _NO_AREA, draw.place((1, 1, 1, 1), (1, 1, 1, 1))
+    yield _SPECK, draw.place((0, 0, 1000, 900), (3, 2, 4, 3))
+
+
+_SPECK = "a speck inside a huge box"
+_LOSES_A_SPECK = Mistake(
+    "turns a tiny overlap into none",
+    "These boxes do overlap, and 0 says that they do not. Do you round or drop a small IoU?",
+    only_on_edge_cases=True,
+)
+
+
+def _judging_specks(exercise: Exercise) -> Exercise:
+    """An IoU of a millionth is within the tolerance of 0, and yet means something else."""
+
+    def judge(case: Case, answer: Data) -> None:
+        compare(expected := expected_result(exercise, case), answer)
+        if case.name == _SPECK and not as_array(answer).any():
+            raise Wrong(f"expected {show(expected)}\ngot      {show(answer)}", _LOSES_A_SPECK)
+
+    return replace(exercise, judge=judge, mistakes=(*exercise.mistakes, _LOSES_A_SPECK))
 
 
 def _pair_cases(draw: Draw) -> Iterator[Case]:
@@ -1086,9 +1108,9 @@ EXERCISES = (
     must_not_assume(
         must_take_batches(FLIP_BOXES), {_OUTSIDE: _CLIPS, _BETWEEN: _ROUNDS, _THIN: _LEAST_SIZE}
     ),
-    must_not_assume(PAIR_IOU, _IOU_ASSUMPTIONS),
+    must_not_assume(_judging_specks(PAIR_IOU), _IOU_ASSUMPTIONS),
     must_not_assume(
-        BOX_IOU,
+        _judging_specks(BOX_IOU),
         _IOU_ASSUMPTIONS
         | {_SOME_AREA: _EMPTY_UNION, _NO_FIRST: _EMPTY_SET, _NO_SECOND: _EMPTY_SET},
     ),

@@ -103,8 +103,8 @@ CLASS_SCORES = Exercise(
         ),
         Mistake(
             "takes axis 1 for the last axis",
-            "In a batch, `objectness` is (2, 3), and `[:, None]` puts the new axis in the middle. "
-            "Where would `[..., None]` put it?",
+            "Only a batch goes wrong. There `objectness` is (2, 3), and it must become (2, 3, 1). "
+            "Where does your code put the new axis, and where would `[..., None]`?",
             lambda objectness, class_probs: objectness[:, None] * class_probs,
         ),
         *flawed(_flawed_scores, _SCORE_FLAWS),

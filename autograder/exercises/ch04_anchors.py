@@ -985,8 +985,8 @@ _POSITIVE = Mistake(
 )
 _CAPS_TARGETS = Mistake(
     "limits the offsets",
-    "This goes wrong for very large offsets. Do you clamp them, and would decoding then give the "
-    "box back?",
+    "This goes wrong for a box very unlike its anchor. Do you clamp an offset, or guard the "
+    "logarithm with an epsilon? Would decoding then give the box back?",
 )
 
 

@@ -243,11 +243,13 @@ WRONG = {
     ],
     "pair_iou": [
         *((name, for_a_pair(function)) for name, function in IOU_MISTAKES),
+        ("turns a tiny overlap into none", lambda a, b: round(pair_with_early_return(a, b), 4)),
         ("divides by a union of zero", pair_without_a_guard),
         ("mishandles a union of zero", for_a_pair(partial(matrix, eps=0))),
         ("mishandles a union of zero", pair_or_nothing),
     ],
     "box_iou": [
+        ("turns a tiny overlap into none", lambda a, b: matrix(a, b).round(decimals=4)),
         *IOU_MISTAKES,
         ("divides by a union of zero", partial(matrix, eps=0)),
         ("transposed matrix", lambda a, b: matrix(a, b).T),
