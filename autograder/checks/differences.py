@@ -97,6 +97,7 @@ def _facts(wanted: Array, got: Array) -> Iterator[str]:
     """What is true of one pair, with the most telling first."""
     if wanted.dtype == got.dtype == bool and wanted.size > 1 and _close(~wanted, got):
         yield "has True for False and False for True. Is a comparison the wrong way round?"
+    is_mask = wanted.dtype == bool
     wanted, got = wanted.astype(float), got.astype(float)
     if np.isnan(got).any() and not np.isnan(wanted).any():
         yield (
@@ -120,12 +121,14 @@ def _facts(wanted: Array, got: Array) -> Iterator[str]:
                 yield f"is the {name} of the expected values. Should they be reduced to one?"
             if got.size and wanted.ndim == 0 and _close(reduce(got), wanted):
                 yield f"has values whose {name} is the expected number. Is that last step missing?"
-        if wanted.ndim == got.ndim == 1:
+        if wanted.ndim == got.ndim == 1 and wanted.size:
             if set(wanted) < set(got):
                 yield "has all the expected values, and others besides. What should remove those?"
             if set(got) < set(wanted):
                 yield "has only some of the expected values. What removes the others?"
         return
+    if is_mask or len(np.unique(wanted)) < min(wanted.size, 3):
+        return  # any misplaced 1 leaves the same zeros and ones, in another order
     if wanted.ndim and _close(wanted[::-1], got):
         yield "is the expected one in reverse order. Which end should come first?"
     if wanted.ndim > 1 and 2 <= wanted.shape[-1] <= 4:
@@ -135,8 +138,7 @@ def _facts(wanted: Array, got: Array) -> Iterator[str]:
                     f"has the expected columns in the order {list(order)}. "
                     "Which order does the docstring ask for?"
                 )
-    telling = len(np.unique(wanted)) > 2  # any misplaced 1 leaves the same zeros and ones
-    if telling and _close(np.sort(wanted, axis=None), np.sort(got, axis=None)):
+    if wanted.size > 2 and _close(np.sort(wanted, axis=None), np.sort(got, axis=None)):
         yield "has the right values in other places. Which order does the docstring ask for?"
 
 

@@ -240,13 +240,15 @@ def _difference(
         return ""
     pairs = []
     for case in sorted(faults, key=lambda case: case is not shown):
-        pairs.append((expected_result(exercise, case), answers[case].value))
+        pair = expected_result(exercise, case), answers[case].value
         try:
-            compare(*pairs[-1])
+            compare(*pair)
         except Wrong as fault:
-            if str(fault) == str(faults[case]):
-                continue
-        return ""  # the judge did not go by the reference
+            if str(fault) != str(faults[case]):
+                return ""  # the judge did not go by the reference
+            pairs.append(pair)
+        if not pairs:
+            return ""  # the judge is stricter than the tolerance
     adapter = exercise.adapter
     gradients = len(adapter.positions) if isinstance(adapter, WithGradients) else 0
     return describe_difference(pairs, gradients)

@@ -2,9 +2,11 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 import torch
 
+from autograder.checks.differences import describe_difference
 from autograder.checks.judging import assess
 from autograder.exercises import find_exercise
 from course_lib import ops
@@ -128,3 +130,8 @@ def test_results_of_0_alone_do_not_name_a_mistake():
 
     verdict = assess(find_exercise("count_boxes"), unheard_of)
     assert (verdict.status, verdict.mistake) == ("failed", None)
+
+
+def test_one_misplaced_true_is_not_called_a_change_of_order():
+    expected, got = np.array([[False, True, True, False]]), np.array([[True, False, True, False]])
+    assert "order" not in describe_difference([(expected, got)])
