@@ -9,11 +9,9 @@ import math
 import sys
 from typing import Any
 
-import torch
-
 from autograder.checks import calling
+from autograder.checks.demo_tensors import Converter
 from autograder.checks.exercise import Exercise, Function
-from autograder.checks.gradients import ThenBackward
 from autograder.checks.judging import INDENT, fault_in
 from autograder.checks.notebook import is_wrong, running_shell
 from autograder.checks.notes import show_note
@@ -29,7 +27,8 @@ def yours(exercise_id: str, function: Function) -> Function:
     """The student's function for a demo, right or wrong. If it is unwritten, the reference.
 
     What is returned follows the notebook: after the answer's cell has run again, it calls the new
-    function. The tests accept lists for tensors, so results are brought to the reference's form.
+    function. That runs on the CPU, as it did in its tests, wherever the arguments are. Its results
+    come back in the reference's form, on the arguments' device.
     """
     with default_settings():
         exercise = find_exercise(exercise_id)
@@ -53,18 +52,21 @@ class _Current:
         self.trouble = ""  # "unfinished", "endless", "wrong", or none
         self.cell: object = None
         self.stands_in = False  # whether the rest of `cell` runs on the reference
-        self.form = _form_of_results(exercise)
+        self.converter = Converter(exercise)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.converter.call(self._result, arguments, keywords)
+
+    def _result(self, *arguments: Any, **keywords: Any) -> Any:
         if is_running():  # a widget is trying the function, and says itself what goes wrong
             if self.trouble == "endless" and self._functions() == self.tried:
                 raise KnownEndless
-            return _in_form(self.form, self._look_up()(*arguments, **keywords))
+            return self._look_up()(*arguments, **keywords)
         if self.has_results():
             seconds = SECONDS_PER_CALL if self.trouble else math.inf
             ran = run(self.function, arguments, keywords, seconds=seconds)
             if ran.value is not None:
-                return _in_form(self.form, ran.value)
+                return ran.value
             self.stands_in = True
             show_note("failed", _why_no_result(self.exercise.id, ran))
         return self.reference(*arguments, **keywords)
@@ -138,24 +140,3 @@ def _why_no_result(exercise_id: str, ran: Run) -> str:
         quoted, _, meaning = calling.quote(ran.failure).partition("\n\n")
         lines += [*(INDENT + line for line in quoted.splitlines()), meaning]
     return "\n".join(lines)
-
-
-@default_settings()
-def _form_of_results(exercise: Exercise) -> Any:
-    """A result of the reference, or None where the check's cases are not its plain arguments."""
-    adapter = exercise.adapter
-    if exercise.reference is None or (
-        adapter.inner if isinstance(adapter, ThenBackward) else adapter
-    ):
-        return None
-    return exercise.reference(*exercise.visible_cases()[0].arguments.values())
-
-
-def _in_form(form: Any, result: Any) -> Any:
-    if isinstance(form, tuple) and isinstance(result, list | tuple) and len(result) == len(form):
-        return tuple(map(_in_form, form, result))
-    if isinstance(form, torch.Tensor) and result is not None:
-        if isinstance(result, list | tuple) and result and hasattr(result[0], "shape"):
-            result = torch.stack([torch.as_tensor(row) for row in result])
-        return torch.as_tensor(result, dtype=form.dtype)
-    return result

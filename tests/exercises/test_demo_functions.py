@@ -7,6 +7,7 @@ import torch
 
 import autograder
 from autograder.checks import calling, demo_functions
+from autograder.exercises import find_exercise
 from course_lib import ops
 from course_lib.widgets import NmsStepper
 from tests.exercises.answers.ch02_nms import by_flags
@@ -96,3 +97,33 @@ def test_an_unwritten_function_outside_a_notebook_gives_the_reference(shown):
         raise NotImplementedError()
 
     assert autograder.yours("nms", unwritten) is ops.nms
+
+
+def test_an_answer_gets_what_its_checks_gave_it_under_mixed_precision(shown):
+    def attention_weights(queries, keys, bias):
+        seen = queries.dtype, queries.is_contiguous(), (queries @ keys.mT).dtype
+        assert seen == (torch.float32, True, torch.float32)
+        return find_exercise("attention_weights").reference(queries, keys, bias).double()
+
+    mine = autograder.yours("attention_weights", attention_weights)
+    queries = torch.rand(4, 3, dtype=torch.bfloat16, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        weights = mine(queries.T, torch.rand(2, 4).half(), bias=torch.zeros(3, 2).half())
+    weights[:, 0].sum().backward()
+    assert not shown
+    assert weights.dtype == torch.float32 and queries.grad.any()
+
+
+@pytest.mark.parametrize(
+    "as_returned",
+    [
+        lambda parts: torch.stack(parts).double(),
+        lambda parts: [[list(row) for row in part] for part in parts],
+        lambda parts: [part.detach().numpy()[::-1].copy()[::-1] for part in parts],
+    ],
+)
+def test_whatever_form_the_checks_accept_becomes_tensors(shown, as_returned):
+    reference = find_exercise("paired_areas").reference
+    boxes = BOXES[None].clone().requires_grad_()
+    mine = autograder.yours("paired_areas", lambda *given: as_returned(reference(*given)))
+    torch.testing.assert_close(mine(boxes, boxes + 0.5), reference(boxes, boxes + 0.5))
