@@ -72,7 +72,9 @@ def _on_the_cpu(value: Any) -> Any:
 def _in_form(form: Any, result: Any, device: torch.device) -> Any:
     if isinstance(form, Tensor) and result is not None:
         return _as_tensor(result).to(form.dtype).to(device)  # in this order: MPS has no float64
-    if isinstance(result, list | tuple) or getattr(result, "ndim", 0):
+    if isinstance(result, list | tuple) or (
+        isinstance(result, Tensor | np.ndarray) and result.ndim
+    ):
         if isinstance(form, tuple) and len(result) == len(form):
             return tuple(_in_form(*pair, device) for pair in zip(form, result, strict=True))
         if isinstance(form, list) and _tensors_in(form):

@@ -13,16 +13,17 @@ Value = TypeVar("Value")
 
 
 def pick_device(name: torch.device | str | None = None) -> torch.device:
-    """The device named, or else CUDA, MPS or the CPU, whichever is first able to run.
+    """The device named, or else the accelerator that torch reports, or else the CPU.
 
-    Under `torchrun`, each process on a machine takes a GPU of its own.
+    Under `torchrun`, each process on a machine takes a CUDA GPU of its own, or the CPU.
     """
-    present = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ,
-        "cpu": True,
-    }
-    choices = [kind for kind, there in present.items() if there]
+    choices = ["cpu"]
+    if torch.cuda.is_available():
+        choices.insert(0, "cuda")
+    elif "WORLD_SIZE" not in os.environ and (
+        accelerator := torch.accelerator.current_accelerator(check_available=True)
+    ):
+        choices.insert(0, accelerator.type)
     kind, _, number = str(name or choices[0]).partition(":")
     if kind not in choices:
         raise ValueError(f"there is no device {name!s} here: choose from {', '.join(choices)}")

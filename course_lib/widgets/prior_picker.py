@@ -47,7 +47,7 @@ class PriorPicker(TraceWidget):
         side: int = PAPER.image_size,
         best_priors: Callable[[Tensor, Tensor], Tensor] = yolo_priors.best_priors,
     ) -> None:
-        shapes = torch.as_tensor(priors).float()
+        shapes = torch.as_tensor(priors).detach().cpu().float()
         if shapes.shape[1:] != (2,) or not (shapes.isfinite() & (shapes > 0)).all():
             raise ValueError("priors must be positive (width, height) pairs")
         if not 0 < len(strides) <= min(MAX_LEVELS, len(shapes)) or len(shapes) % len(strides):

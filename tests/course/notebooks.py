@@ -1,6 +1,7 @@
 """Running a chapter's notebook in a real kernel, as "Run All" does."""
 
 import os
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nbformat
@@ -14,6 +15,18 @@ def shortened(path, more=""):
     for cell in notebook.cells:
         if quick := cell.metadata.get("detcourse", {}).get("quick"):
             cell.source += f"\n{quick}\n{more}"
+    return notebook
+
+
+def on_the_simulated_device(notebook):
+    """Give the kernel a second device, and end with a cell that shows where Adam took its steps."""
+    before = (
+        f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r})\n"
+        "from tests.devices import simulated as _simulated\n"
+        "_simulated.install(); _trained_on = _simulated.watch_training()"
+    )
+    first, last = map(nbformat.v4.new_code_cell, (before, "_trained_on"))
+    notebook.cells = [first, *notebook.cells, last]
     return notebook
 
 

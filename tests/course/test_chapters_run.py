@@ -1,19 +1,31 @@
-"""Every chapter runs from top to bottom offline, both solved and untouched."""
+"""Every chapter runs to its end offline: solved on a second device, and untouched on the CPU."""
 
 import re
 
 import pytest
 
 from detcourse import course
-from tests.course.notebooks import exercises_of, run_all, shortened, text_of
+from tests.course.notebooks import (
+    exercises_of,
+    on_the_simulated_device,
+    run_all,
+    shortened,
+    text_of,
+)
 from tests.course.release import solved_and_upgraded
+
+CPU_ONLY = {"09_ssd", "11_focal_loss"}
+"""Chapters whose experiment still hands a CPU batch to the models that it has trained."""
 
 
 @pytest.mark.parametrize("chapter", course.chapters())
 def test_solution_passes_everything_and_warns_of_nothing(chapter, tmp_path):
     # The answers are those of release 0.1.0, upgraded, so this also shows that stored work runs.
-    notebook = shortened(solved_and_upgraded(chapter, tmp_path))
-    outputs = run_all(notebook, tmp_path)
+    device, more = ("cpu", "DEVICE = 'cpu'") if chapter in CPU_ONLY else ("simulated", "")
+    notebook = shortened(solved_and_upgraded(chapter, tmp_path), more)
+    outputs = run_all(on_the_simulated_device(notebook), tmp_path)
+    trains = any("DEVICE = " in cell.source for cell in notebook.cells)
+    assert text_of(notebook.cells[-1].outputs) == repr({device} if trains else set())
     count = len(exercises_of(notebook))
     assert f"{count} of {count} exercises pass" in text_of(outputs)
     assert "not written yet" not in text_of(outputs)
@@ -28,7 +40,8 @@ def test_solution_passes_everything_and_warns_of_nothing(chapter, tmp_path):
 @pytest.mark.parametrize("chapter", course.chapters())
 def test_untouched_notebook_says_what_is_unfinished(chapter, tmp_path):
     # The solved run has been through the training, so this one takes the shipped checkpoints.
-    notebook = shortened(course.notebook_path(course.NOTEBOOKS, chapter), "TRAIN = False")
+    settings = "TRAIN = False; DEVICE = 'cpu'"
+    notebook = shortened(course.notebook_path(course.NOTEBOOKS, chapter), settings)
     outputs = run_all(notebook, tmp_path)
     for name in exercises_of(notebook):
         assert f"{name} is not written yet" in text_of(outputs)

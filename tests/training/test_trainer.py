@@ -196,7 +196,8 @@ def test_the_best_device_is_picked(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr("course_lib.training.devices.missing_kernels", lambda gpu: None)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    reported = torch.device("mps") if mps else None
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: reported)
     assert str(pick_device()) == expected
 
 
