@@ -112,7 +112,7 @@ def judge(
         "" if mistake else _difference(exercise, case, answers, faults),
         "" if mistake else _explanation(exercise, case, answers[case], failing),
         f"Also failing: {'; '.join(alike)}." if alike else "",
-        f"Failing in another way: {'; '.join(apart)}." if apart else "",
+        f"Also failing, which this may not explain: {'; '.join(apart)}." if apart else "",
     ]
     message = "\n".join(filter(None, lines))
     return Verdict("failed", message, name, results, (case, answers[case].value))
@@ -176,6 +176,7 @@ def _diagnose(
     One equal result can be chance. So a mistake must give the student's very result on more than
     half of the cases that either of the two gets wrong, or be spotted by the judge on half. Many
     mistakes raise the same error or come to 0, so those alone must agree on all of those cases.
+    With one row many shapes are alike, so a mistake must have the student's shape in every case.
     """
     spotted = {case: fault.mistake for case, fault in faults.items() if fault.mistake}
     best, evidence, best_share = None, list(faults), 0.0
@@ -186,6 +187,8 @@ def _diagnose(
             outcome = functools.partial(known_outcome, exercise, function)
             alike += [c for c in faults if c not in seen and _same(outcome(c), answers[c])]
             if alike and not seen:
+                if any(_shapes_differ(outcome(c), answers[c]) for c in faults if c not in alike):
+                    continue
                 passed = answers.keys() - faults.keys()
                 unlike = sum(fault_in(exercise, case, outcome(case)) is not None for case in passed)
         share = len(alike) / (len(faults) + unlike)
@@ -198,6 +201,14 @@ def _diagnose(
         if enough and share > best_share:
             best, evidence, best_share = mistake, alike, share
     return best, evidence
+
+
+def _shapes_differ(known: Outcome, answer: Outcome) -> bool:
+    """Whether both give a table of numbers, or a tuple that starts with one, of unlike shapes."""
+    values = (each.value for each in (known, answer))
+    tables = [value[0] if isinstance(value, tuple) and value else value for value in values]
+    shapes = [t.shape for t in tables if isinstance(t, np.ndarray) and t.ndim > 1 and t.size]
+    return len(shapes) == 2 and shapes[0] != shapes[1]
 
 
 def _says_little(answer: Outcome) -> bool:

@@ -111,7 +111,8 @@ def needs_no_batch(reference: Function, axes: int) -> Mistake:
 
     return Mistake(
         "fails with axes in front",
-        "This works until there are more axes in front. `.T`, `[:, None]`, `len` and `dim=1` all "
-        "depend on how many there are. Can you count every axis from the end?",
+        "This works until there are more axes in front. Which step treats those differently? It "
+        "may count axes from the front, as `.T`, `[:, k]`, `len` and `dim=1` do, or index with a "
+        "tensor, which pairs every image with every other where `gather` would not.",
         raises_on_a_batch,
     )

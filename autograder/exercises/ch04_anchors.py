@@ -1452,21 +1452,26 @@ _CONTESTED = Mistake(
 )
 
 
+def _both_forced(iou: Tensor) -> tuple[Tensor, Tensor]:
+    matches = ops.match_by_threshold(iou, 0.3, 0.5)
+    return suspect_force(iou, matches), ops.force_best_anchors(iou, matches)
+
+
 def _judge_counterexample(case: Case, answer: Data) -> None:
     iou = torch.from_numpy(as_array(answer).astype(float))
     if iou.ndim != 2 or not 0 < iou.numel() <= 10_000:
         raise Wrong(f"expected an (M, A) matrix of 1 to 10,000 values, got {show(answer)}")
     if not ((iou >= 0) & (iou <= 1)).all():
         raise Wrong(f"iou = {show(iou)}: a value is not from 0 to 1", _NOT_IOUS)
-    matches = ops.match_by_threshold(iou, 0.3, 0.5)
-    right = ops.force_best_anchors(iou, matches)
-    if torch.equal(suspect_force(iou, matches), right):
+    suspect, right = _both_forced(iou)
+    if torch.equal(suspect, right):
         spurned = iou.argmax(dim=0)[iou.argmax(dim=1)] != torch.arange(len(iou))
         contested = (spurned & iou.any(dim=1)).any()
         mistake = _ALONE if len(iou) == 1 else _CONTESTED if contested else _MUTUAL
-        raise Wrong(
-            f"iou = {show(iou)}: suspect_force gives {show(right)}, which is right", mistake
-        )
+        text = f"iou = {show(iou)}: suspect_force gives {show(right)}, which is right"
+        if not torch.equal(*_both_forced(iou.T)):
+            text += "\n\nEach of your rows was read as an object. The transpose would fool it."
+        raise Wrong(text, mistake)
 
 
 BREAK_FORCE = Exercise(

@@ -316,7 +316,8 @@ _AREA_FLAWS = {
     ),
     "all pairs": (
         "compares every box with every box",
-        "That is a matrix, as from `box_iou`. Which box does row i meet here?",
+        "That has two axes, like a matrix from `box_iou`, where a number for each pair needs one. "
+        "Which box does row i meet here?",
     ),
     "exchanged": (
         "takes the outer edges for the overlap",

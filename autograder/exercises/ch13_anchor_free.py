@@ -1672,6 +1672,11 @@ _INLAND = Mistake(
     "In the middle of the map, `roll` brings each cell its true neighbours. "
     "Where do the values go that it pushes over the edge?",
 )
+_TOO_SMALL = Mistake(
+    "tries a map in which all cells are neighbours",
+    "In a map this small every cell touches every other, so `roll` can bring no stranger. How "
+    "wide must a row be for its two ends to lie apart?",
+)
 _UNOPPOSED = Mistake(
     "tries a border peak with nothing higher opposite",
     "Close! You have a peak on the border. What does `roll` take for its missing neighbours, and "
@@ -1687,14 +1692,15 @@ def _judge_counterexample(case: Case, answer: Data) -> None:
     if right.equal(suspect_peaks(heatmap)):
         on_border = right.count_nonzero() > right[1:-1, 1:-1].count_nonzero()
         text = f"suspect_peaks gives {show(right)}, which is right"
-        raise Wrong(text, _UNOPPOSED if on_border else _INLAND)
+        mistake = _UNOPPOSED if on_border else _INLAND
+        raise Wrong(text, _TOO_SMALL if max(heatmap.shape) < 3 else mistake)
 
 
 BREAK_PEAKS = Exercise(
     id="break_peaks",
     cases=lambda draw: [Case("your heatmap")],
     judge=_judge_counterexample,
-    mistakes=(_NOT_A_MAP, _INLAND, _UNOPPOSED),
+    mistakes=(_NOT_A_MAP, _INLAND, _UNOPPOSED, _TOO_SMALL),
 )
 
 EXERCISES = (

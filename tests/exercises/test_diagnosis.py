@@ -135,3 +135,22 @@ def test_results_of_0_alone_do_not_name_a_mistake():
 def test_one_misplaced_true_is_not_called_a_change_of_order():
     expected, got = np.array([[False, True, True, False]]), np.array([[True, False, True, False]])
     assert "order" not in describe_difference([(expected, got)])
+
+
+def test_a_shape_that_fits_one_row_by_chance_names_no_mistake():
+    def keeps_an_axis(a, b):
+        return [area[..., None] for area in find_exercise("paired_areas").reference(a, b)]
+
+    verdict = assess(find_exercise("paired_areas"), keeps_an_axis)
+    assert verdict.status == "failed" and verdict.mistake != "compares every box with every box"
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("break_force", [[0.8, 0.1], [0.4, 0.2]]),
+        ("break_recall", ([[0, 0, 10, 4], [1, 0, 11, 4]], [[0, 0, 10, 4]])),
+    ],
+)
+def test_a_counterexample_that_is_the_wrong_way_round_is_told_so(name, answer):
+    assert "would fool it" in assess(find_exercise(name), lambda: answer).message

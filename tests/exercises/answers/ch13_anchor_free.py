@@ -221,6 +221,7 @@ WRONG = {
     "break_peaks": [
         ("tries peaks away from the border", lambda: [[0, 0, 0], [0, 0.9, 0], [0, 0, 0]]),
         ("tries a border peak with nothing higher opposite", lambda: [[0.9, 0.2, 0.1]]),
+        ("tries a map in which all cells are neighbours", lambda: [[0.9, 0], [0, 0.5]]),
         ("offers input outside the contract", lambda: [[3, 0, 5]]),
     ],
 }
