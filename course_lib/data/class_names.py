@@ -4,10 +4,12 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
-
-import torch
+from typing import TYPE_CHECKING
 
 from course_lib.structures import Detections
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _VOC_TO_COCO = {
     "aeroplane": "airplane",
@@ -31,8 +33,10 @@ def match_classes(from_classes: Sequence[str], to_classes: Sequence[str]) -> lis
 
 
 @lru_cache(maxsize=8)
-def label_table(from_classes: tuple[str, ...], to_classes: tuple[str, ...]) -> torch.Tensor:
+def label_table(from_classes: tuple[str, ...], to_classes: tuple[str, ...]) -> "Tensor":
     """`match_classes` from a detector's classes to a data set's. At least one must match."""
+    import torch  # here, as matching names needs none
+
     table = torch.tensor(match_classes(from_classes, to_classes))
     if not (table >= 0).any():
         raise ValueError(

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from course_lib.structures import Targets
 
-Sample = tuple[Tensor, Targets]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Sample = tuple["Tensor", Targets]
 """A (3, H, W) uint8 RGB image and the objects in it."""
 
 

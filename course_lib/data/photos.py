@@ -1,14 +1,18 @@
 """Real photographs: a few that come with scikit-image, and the user's own files."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
 from os import PathLike
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from PIL import ExifTags, Image
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 PHOTOS = {
     "astronaut": "astronaut.png",
@@ -98,6 +102,8 @@ def read_image(path: str | PathLike[str]) -> Tensor:
         OSError: the file cannot be opened.
         ValueError: it is not an image, is damaged, or has more than `MAX_PIXELS` pixels.
     """
+    import torch  # here, as `read_header` needs none
+
     with _opened(path) as (image, orientation):
         if orientation in _UPRIGHT and image.format != "TIFF":  # Pillow turns a TIFF itself
             image = image.transpose(_UPRIGHT[orientation])

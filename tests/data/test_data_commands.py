@@ -1,5 +1,6 @@
 import gc
 import json
+import subprocess
 import sys
 
 import pytest
@@ -42,6 +43,21 @@ def test_the_table_explains_itself(run):
     _, out, _ = run("evaluate", *FILES, "--per-class")
     assert "0.5000" in out and "n/a: the labels hold no object" in out
     assert out.split()[-4:] == ["cat", "1", "0.5000", "1.0000"]
+
+
+def test_files_are_scored_without_torch_or_numba(run, tmp_path):
+    write(tmp_path, {"a.png": IMAGE, "t/a.xml": voc(), "t/a.png": IMAGE})
+    write(tmp_path, {"d/a.txt": "cat .9 10 5 20 10"})
+    calls = [FILES, ["--truth", "t", "--detections", "d", "--boxes", "xywh", "--per-class"]]
+    script = (
+        "import sys\n"
+        "sys.modules.update(torch=None, numba=None)\n"
+        "from detcourse.cli import app\n"
+        f"for call in {calls}: app(['evaluate', *call, '--json'], standalone_mode=False)"
+    )
+    out = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert out == "".join(run("evaluate", *call, "--json")[1] for call in calls)
+    assert '"AP": 0.5,' in out and '"AP": 1.0,' in out
 
 
 @pytest.mark.parametrize("protocol", ["voc", "voc07"])
