@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import torch
 
 from course_lib.data import open_dataset
-from course_lib.training import evaluate_model, pick_device, recipe_for, train_named, with_settings
+from course_lib.training import evaluate_model, pick_device, train_named
+from course_lib.training.jobs import plan_job
 from course_lib.training.recipes import SCENES
 from data_scripts import resolve
 from detcourse.commands.train import parse_settings
@@ -28,16 +29,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         changes = parse_settings(options.set)
         names = options.models or SCENES
-        recipes = {name: with_settings(recipe_for(name, options.data), changes) for name in names}
         source, device = resolve(options.data), pick_device(options.device)
+        jobs = {name: plan_job(name, source, changes, name=options.data) for name in names}
         unseen = open_dataset(source, options.split)
     except (ValueError, OSError) as error:
         parser.error(str(error))
 
     print(f"{options.data} ({options.split}), {device}, threads: {torch.get_num_threads()}\n")
     print("| Model | AP50 | AP | Wall s | CPU s |\n|---|--:|--:|--:|--:|", flush=True)
-    for name, recipe in recipes.items():
-        run = train_named(name, source, recipe, device=device, progress=False)
+    for name, job in jobs.items():
+        print(*job.notes, sep="\n", end="\n" if job.notes else "")
+        run = train_named(name, job.training, job.recipe, device=device, progress=False)
         stats = evaluate_model(run.model, unseen).stats
         print(
             f"| `{name}` | {stats['AP50']:.3f} | {stats['AP']:.3f} "

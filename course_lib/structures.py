@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # label files are read and scored without torch, which takes seconds to import
     import torch
@@ -136,3 +136,22 @@ class ProposalBatch(Batch):
     """A batch that brings its own region proposals, sparing R-CNN and Fast R-CNN the search."""
 
     proposals: Tensor  # (B, P, 4), zeros in unused slots
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureBatch(Batch):
+    """A batch that brings a frozen network's view of its images, sparing the backbone the work."""
+
+    features: Tensor  # (B, C, rows, columns), padded like the images
+
+
+class Features(NamedTuple):
+    """A frozen network's view of one image, in a byte for each number."""
+
+    codes: Tensor  # (rows, columns, C) int8
+    scales: Tensor  # (C,) what a code of 1 stands for
+    stride: int
+
+    def floats(self) -> Tensor:
+        """(C, rows, columns)."""
+        return self.codes.float().mul_(self.scales).permute(2, 0, 1)

@@ -23,6 +23,7 @@ def no_data_sets(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DETCOURSE_OFFLINE", "1")
         patch.setenv("DETCOURSE_DATA", str(tmp_path_factory.mktemp("no-data")))
+        patch.setenv("DETCOURSE_FEATURES", str(tmp_path_factory.mktemp("features")))
         yield
 
 

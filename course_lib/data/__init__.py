@@ -7,18 +7,19 @@ from course_lib.data.dataset import DetectionDataset, Sample
 from course_lib.data.labelled import LabelledDataset
 from course_lib.data.opening import open_dataset, read_labels, split_names
 from course_lib.data.photos import PHOTOS, photo, read_image
-from course_lib.data.results import read_detections, write_coco_results
 from course_lib.data.subset import Subset
 from course_lib.lazy_imports import export_lazily
 
-if TYPE_CHECKING:  # these import torch, which reading labels and results must not wait for
+if TYPE_CHECKING:  # scoring files must not wait for torch, nor training need the parsers
     from course_lib.data.example import Example, street_example
     from course_lib.data.inspection import inspect_dataset
+    from course_lib.data.results import read_detections, write_coco_results
     from course_lib.data.scenes import Scenes, compose_scene
 
 export_lazily(
     __name__,
     example="Example street_example",
     inspection="inspect_dataset",
+    results="read_detections write_coco_results",
     scenes="Scenes compose_scene",
 )

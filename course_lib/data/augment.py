@@ -4,14 +4,14 @@ Flip, zoom and shift together are one map per axis, ``new = scale * old + offset
 through that map, and pixels are fetched through its inverse in a single resampling.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from course_lib.ops.boxes import box_area, clip_boxes_to_image
-from course_lib.structures import PADDING, Batch, ProposalBatch
+from course_lib.structures import PADDING, Batch, FeatureBatch, ProposalBatch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,20 +24,31 @@ class Augmentation:
     shift: float = 0.08  # move by up to this fraction of each side
     colour: float = 0.15  # change contrast, brightness and tint by up to about this fraction
     min_visible: float = 0.4  # an object with less of its box left in view loses its label
+    crop: int = 0  # on frozen features, the side in pixels of the window to train on. 0 is all
 
     def __post_init__(self) -> None:
         for name in ("zoom", "shift", "colour", "min_visible"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be between 0 and 1, not {getattr(self, name)}")
+        if self.crop < 0:
+            raise ValueError(f"crop must be 0 or more, not {self.crop}")
 
 
 NO_AUGMENTATION = Augmentation(flip=False, zoom=0, shift=0, colour=0)
 
 
 def augment(batch: Batch, settings: Augmentation, resize: float = 1.0) -> Batch:
-    """Make a randomly changed copy of `batch`, `resize` times as large, from torch's CPU seed."""
+    """Make a randomly changed copy of `batch`, `resize` times as large, from torch's CPU seed.
+
+    A batch with features was cut and mirrored together with them, so only its colours change.
+    """
     draws = (torch.rand(len(batch), 10) * 2 - 1).to(batch.images.device)  # each from -1 to 1
     flip, zoom, shift, contrast, brightness, tint = draws.split([2, 1, 2, 1, 1, 3], dim=1)
+
+    gain = 1 + settings.colour * (contrast + tint / 3)[..., None, None]  # (B, 3, 1, 1)
+    bias = (1 - gain.mean(dim=1, keepdim=True) + settings.colour * brightness[..., None, None]) / 2
+    if isinstance(batch, FeatureBatch):
+        return replace(batch, images=(batch.images * gain).add_(bias).clamp_(0, 1))
 
     may_flip = draws.new_tensor([settings.flip, settings.vertical_flip])
     scale = torch.where(flip * may_flip < 0, -resize, resize) * (1 + settings.zoom) ** zoom
@@ -47,9 +58,7 @@ def augment(batch: Batch, settings: Augmentation, resize: float = 1.0) -> Batch:
 
     height, width = (max(1, round(side * resize)) for side in batch.images.shape[2:])
     images = _move_pixels(batch.images, scale, offset, new, (height, width))
-    gain = 1 + settings.colour * (contrast + tint / 3)  # (B, 3)
-    bias = (1 - gain.mean(dim=1, keepdim=True) + settings.colour * brightness) / 2
-    images.mul_(gain[..., None, None]).add_(bias[..., None, None]).clamp_(0, 1)
+    images.mul_(gain).add_(bias).clamp_(0, 1)
 
     boxes, in_view = _move_boxes(batch.boxes, scale, offset, sizes, settings.min_visible)
     kept, order = (in_view & batch.valid).byte().sort(dim=1, descending=True, stable=True)

@@ -81,10 +81,12 @@ def export_onnx(model: Detector, height: int | None = None, width: int | None = 
     if not all(side in SIDES for side in size):
         limits = f"from {SIDES[0]} to {SIDES[-1]} pixels"
         raise ValueError(f"the height and width must be {limits}, not {size[0]} and {size[1]}")
+    candidates, blank = _Candidates(model).eval(), torch.zeros(1, 3, *size)
+    candidates(blank)  # a frozen backbone loads its weights now, which it cannot do while traced
     with _quietly():
         program = torch.onnx.export(
-            _Candidates(model).eval(),
-            (torch.zeros(1, 3, *size),),
+            candidates,
+            (blank,),
             input_names=["image"],
             output_names=["all_boxes", "all_scores"],
             opset_version=OPSET,

@@ -9,6 +9,7 @@ from course_lib.detectors import (
     fast_rcnn,
     faster_rcnn,
     fcos,
+    modern_yolo,
     rcnn,
     retinanet,
     ssd,
@@ -50,6 +51,12 @@ CATALOGUE: dict[str, Entry] = {
         centernet.CenterNet, centernet.CenterNetConfig, centernet.CenterNetParts, centernet.PAPER
     ),
     "detr": Entry(detr.DETR, detr.DETRConfig, detr.DETRParts, detr.PAPER),
+    "modern_yolo": Entry(
+        modern_yolo.ModernYOLO,
+        modern_yolo.ModernYOLOConfig,
+        modern_yolo.ModernYOLOParts,
+        modern_yolo.PAPER,
+    ),
 }
 
 PRESETS = ("tiny", "paper")

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from course_lib.layers import hub
+from course_lib.layers import dinov2, hub
 from course_lib.layers.blocks import conv_block
 from course_lib.layers.darknet import darknet19, darknet24, darknet53
 
@@ -78,7 +79,8 @@ class TimmBackbone(Backbone):
         from timm.models import EfficientNetFeatures, MobileNetV3Features
 
         if not timm.is_model(name):
-            raise ValueError(f"backbone {name!r} is not one of {', '.join(STAGES)} or a timm model")
+            ours = ", ".join([*STAGES, "dinov2"])
+            raise ValueError(f"backbone {name!r} is not one of {ours} or a timm model")
         with torch.device("meta"):  # only its description is needed
             survey: Any = timm.create_model(name, features_only=True)
         super().__init__(survey.pretrained_cfg["mean"], survey.pretrained_cfg["std"])
@@ -112,6 +114,54 @@ class TimmBackbone(Backbone):
         self.body.load_state_dict(trained.state_dict())
 
 
+class Dinov2Backbone(Backbone):
+    """A few layers that learn to make a pyramid from DINOv2's frozen tokens and from the pixels.
+
+    The tokens know what things are, but only to within 16 pixels. A thin branch from the pixels
+    brings the edges back. The tokens are computed here unless they are in `given`.
+    """
+
+    def __init__(self, strides: Sequence[int]) -> None:
+        super().__init__(dinov2.MEAN, dinov2.STD)
+        widths = {4: 24, 8: 64, 16: 128, 32: 96}
+        _find_strides(strides, list(widths))
+        self.strides, self.channels = tuple(strides), tuple(widths[s] for s in strides)
+        self.given: Tensor | None = None
+        self.project = conv_block(dinov2.CHANNELS, widths[16], 1)
+        self.mix = conv_block(widths[16], widths[16])
+        if strides[0] < 16:
+            patches = nn.Conv2d(3, widths[4], 6, stride=4, padding=1, bias=False)
+            self.pixels = nn.Sequential(patches, nn.BatchNorm2d(widths[4]), nn.ReLU(inplace=True))
+        if 8 in strides:
+            self.edges = conv_block(widths[4], widths[8], stride=2)
+            self.enlarge = nn.ConvTranspose2d(widths[16], widths[8], 2, stride=2)
+            self.merge = conv_block(widths[8], widths[8])
+        if 32 in strides:
+            self.shrink = conv_block(widths[16], widths[32], stride=2)
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        height, width = images.shape[2:]
+        rows, columns = dinov2.grid_of(height, width)
+        tokens = self.given
+        if tokens is None:
+            tokens = dinov2.dinov2_features(images, dinov2.published_weights(images.device))
+        projected = self.project(tokens.contiguous(memory_format=layout_for(tokens.device)))
+        if projected.shape[2:] != (rows, columns):  # YOLOv1 has squashed the images to its grid
+            projected = F.interpolate(projected, (rows, columns), mode="bilinear")
+        maps = {16: projected + self.mix(projected)}
+        if self.strides[0] < 16:
+            maps[4] = self.pixels(F.pad(images, (0, 16 * columns - width, 0, 16 * rows - height)))
+        if 8 in self.strides:
+            maps[8] = self.merge(self.edges(maps[4]) + self.enlarge(maps[16]))
+        if 32 in self.strides:
+            maps[32] = self.shrink(maps[16])
+        return [maps[stride] for stride in self.strides]
+
+    def load_pretrained(self) -> None:
+        """Only fetch DINOv2's weights now and not at the first image: it always uses them."""
+        dinov2.published_weights(torch.device("cpu"))
+
+
 def plain_stages(widths: Sequence[int], depths: Sequence[int]) -> Stages:
     """Stages of 3 x 3 blocks, the first of each with stride 2. Maps have ceil(side / stride)."""
     stages: Stages = []
@@ -132,7 +182,9 @@ STAGES: dict[str, Callable[[], Stages]] = {
 
 
 def build_backbone(name: str, strides: Sequence[int]) -> Backbone:
-    """Make the backbone `name`, from `STAGES` or timm, with random weights."""
+    """Make the backbone `name`, which is "dinov2", in `STAGES` or timm's, with random weights."""
+    if name == "dinov2":
+        return Dinov2Backbone(strides)
     if name in STAGES:
         return StagedBackbone(STAGES[name](), strides)
     return TimmBackbone(name, strides)

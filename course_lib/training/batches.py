@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,10 +11,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
+from course_lib.data.crops import random_crop
 from course_lib.data.dataset import DetectionDataset
 from course_lib.data.resize import rescale_boxes, resize_image
 from course_lib.structures import Batch, ProposalBatch, Targets
 from course_lib.training.devices import rank_and_count
+from course_lib.training.feature_cache import FeatureCache, encode
+from course_lib.training.features import with_features
 from course_lib.training.interrupts import leave_stopping_to_the_trainer
 from course_lib.training.recipes import Recipe
 
@@ -85,19 +89,55 @@ def image_order(count: int, recipe: Recipe, start: int = 0) -> Iterator[list[int
         yield [int(shuffled(place // count)[place % count]) for place in places]
 
 
-def batches(examples: Examples, recipe: Recipe, start: int = 0) -> Iterator[Batch]:
+class Steps(Dataset):
+    """Each step's batch. On frozen features it is cut and mirrored here, where they are read.
+
+    Args:
+        encoder: for a detector on frozen features, the device that computes any that are missing.
+    """
+
+    def __init__(self, examples: Examples, recipe: Recipe, encoder: torch.device | None) -> None:
+        self.examples, self.recipe, self.encoder = examples, recipe, encoder
+        self.rank, _ = rank_and_count()
+        self._files: dict[int, Path] = {}
+
+    def __getitem__(self, key: tuple[int, list[int]]) -> Batch:
+        step, indices = key
+        if self.encoder is None:
+            return collate([self.examples[index] for index in indices])
+        rng = np.random.default_rng([self.recipe.seed, step, self.rank, 3])
+        images, targets, maps = zip(*(self._crop(index, rng) for index in indices), strict=True)
+        return with_features(Batch.of(images, targets), maps)
+
+    def _crop(self, index: int, rng: np.random.Generator) -> tuple[Tensor, Targets, Tensor]:
+        assert self.encoder is not None
+        (image, targets, _), cache = self.examples[index], FeatureCache()
+        if index not in self._files or not self.examples.fits_in_memory:
+            self._files[index] = cache.path_of(image)
+        features = cache.read(self._files[index]) or encode(image, self.encoder)
+        return random_crop(image, targets, features, self.recipe.augmentation, rng)
+
+
+def batches(
+    examples: Examples,
+    recipe: Recipe,
+    start: int = 0,
+    *,
+    encoder: torch.device | None = None,
+    workers: bool = True,
+) -> Iterator[Batch]:
     """The batches from step `start` on. Data too large to keep is read by worker processes."""
-    order = image_order(len(examples), recipe, start)
+    order = enumerate(image_order(len(examples), recipe, start), start)
     # A search that is a detector's own method would take the weights along, and those on a GPU
     # cannot go to another process.
     needs_weights = isinstance(getattr(examples.propose, "__self__", None), torch.nn.Module)
-    if examples.fits_in_memory or needs_weights:
-        return (collate([examples[index] for index in indices]) for indices in order)
+    if examples.fits_in_memory or needs_weights or not workers:
+        return map(Steps(examples, recipe, encoder).__getitem__, order)
     cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     loader = DataLoader(
-        examples,
-        batch_sampler=order,
-        collate_fn=collate,
+        Steps(examples, recipe, encoder and torch.device("cpu")),
+        batch_size=None,
+        sampler=order,
         num_workers=max(1, min(8, cores - 1)),
         worker_init_fn=leave_stopping_to_the_trainer,
         generator=torch.Generator(),

@@ -12,8 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from course_lib.data.augment import Augmentation
 from course_lib.detectors.base import Detector
 from course_lib.detectors.catalogue import CATALOGUE, build_detector, name_of
+from course_lib.training.recipes import Recipe, with_settings
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent.parent / "checkpoints"
@@ -98,8 +100,9 @@ def load_model(name_or_path: Path | str, parts: Any = None) -> Detector:
     """A trained detector, on the CPU and in eval mode, with its class names in `classes`.
 
     Args:
-        name_or_path: a detector's name, for the checkpoint that comes with the course; "detr-r50",
-            which downloads the published DETR once; a checkpoint; or the folder of a run.
+        name_or_path: a detector's name, for the checkpoint that comes with the course, or
+            "NAME-aquarium" for the one trained on photos; "detr-r50", which downloads the published
+            DETR once; a checkpoint; or the folder of a run.
         parts: functions to use in place of the detector's own.
     """
     if name_or_path == "detr-r50":
@@ -128,12 +131,21 @@ def weights_in(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: value for name, value in tensors.items() if not name.startswith(TRAINER_PREFIX)}
 
 
+def recipe_in(description: Mapping[str, Any]) -> Recipe:
+    """The recipe of a run's checkpoint, with the model's whole config as its `config`."""
+    stored = description["training"]["settings"]
+    stored = {**stored, **stored["augmentation"]}
+    known = vars(Recipe()).keys() - {"augmentation"} | vars(Augmentation()).keys()
+    settings = {k: v for k, v in stored.items() if k in known} | description["config"]
+    return with_settings(Recipe(), {name: as_tuples(value) for name, value in settings.items()})
+
+
 def holds_a_run(folder: Path) -> bool:
     return (folder / RESUME_FILE).exists() or (folder / MODEL_FILE).exists()
 
 
 def _find_checkpoint(name_or_path: Path | str) -> Path:
-    if name_or_path in CATALOGUE:
+    if name_or_path in (*CATALOGUE, *(path.stem for path in SHIPPED.glob("*-aquarium.*"))):
         return SHIPPED / f"{name_or_path}.safetensors"
     path = Path(name_or_path).expanduser()
     for candidate in (path, path / MODEL_FILE):

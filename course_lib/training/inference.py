@@ -11,7 +11,8 @@ from course_lib.data.dataset import DetectionDataset
 from course_lib.data.resize import rescale_boxes, resize_image
 from course_lib.detectors.base import Detector
 from course_lib.metrics import CocoResult, evaluate_coco
-from course_lib.structures import Batch, Detections, Targets
+from course_lib.structures import Detections, Targets
+from course_lib.training.features import batch_for, features_given
 
 BATCH_PIXELS = 2**18  # sixteen images of 128 x 128
 
@@ -30,8 +31,9 @@ def detect(model: Detector, images: Iterable[Tensor]) -> list[Detections]:
     try:
         model.eval()
         for group in _groups(images, model):
-            with torch.no_grad():
-                found = model.predict(Batch.of([small for _, small in group]).to(device))
+            batch = batch_for(model, [small for _, small in group], device)
+            with torch.no_grad(), features_given(model, batch):
+                found = model.predict(batch)
             for (image, small), each in zip(group, found, strict=True):
                 boxes = rescale_boxes(each.boxes, small, image)
                 results.append(Detections(boxes, each.scores, each.labels).to("cpu"))

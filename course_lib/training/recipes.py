@@ -17,6 +17,7 @@ class Recipe:
     learning_rate: float = 3e-3  # AdamW's, at its peak
     backbone_rate: float = 1.0  # the backbone learns at this fraction of the learning rate
     weight_decay: float = 0.05  # on weight matrices and kernels only
+    muon: bool = False  # step those with Muon, and only the biases and norms with AdamW
     warmup: float = 0.05  # the rate climbs from zero during this first fraction of the steps
     decay: float = 0.6  # and falls to zero during this last fraction
     clip_norm: float = 10.0  # longer gradients are cut to this length
@@ -24,9 +25,10 @@ class Recipe:
     multi_scale: tuple[int, ...] = ()  # image sizes to draw from every ten steps, as YOLOv2 does
     seed: int = 0
 
-    # These three tell `train_named` what to build. A `Trainer` is handed its model and data.
+    # These tell `train_named` what to build. A `Trainer` is handed its model and data.
     config: Mapping[str, Any] = field(default_factory=dict)  # changes to the tiny preset
     pretrained: bool = False  # start a timm backbone from its published weights
+    hold_out: float = 0.0  # the share of the images to validate on, if the data has no such split
     scenes: int = 4000  # how many training images to draw, when the data is `scenes`
 
     def __post_init__(self) -> None:
@@ -36,6 +38,8 @@ class Recipe:
         for name in ("warmup", "decay"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be between 0 and 1, not {getattr(self, name)}")
+        if not 0 <= self.hold_out < 1:
+            raise ValueError(f"hold_out must be at least 0 and under 1, not {self.hold_out}")
         for name in ("seed", "backbone_rate", "weight_decay"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must be 0 or more, not {getattr(self, name)}")
@@ -61,6 +65,7 @@ SCENES: dict[str, Recipe] = {
     "fcos": Recipe(steps=2200, batch_size=8, learning_rate=5e-3),
     "centernet": Recipe(steps=1500, batch_size=8, learning_rate=5e-3),
     "detr": Recipe(steps=4800, batch_size=8, learning_rate=2e-3, clip_norm=1.0, scenes=6000),
+    "modern_yolo": Recipe(steps=2000, batch_size=8, learning_rate=5e-3),
 }
 
 MICROSCOPY = Augmentation(vertical_flip=True)
@@ -104,15 +109,71 @@ BCCD: dict[str, Recipe] = {
     "detr": replace(
         _BCCD, learning_rate=2e-3, clip_norm=1.0, config={"image_size": 256, "queries": 50}
     ),
+    "modern_yolo": _DENSE,
 }
 
+# A mirrored or resampled map of features is not quite that of the mirrored or resized photo.
+_WINDOWS = Augmentation(crop=256, flip=False, zoom=0, shift=0)
+_WHOLE = replace(_WINDOWS, crop=0)  # YOLOv1 and DETR measure boxes against the whole image
+
+
+def _on_dinov2(steps: int, augmentation: Augmentation = _WINDOWS, **config: Any) -> Recipe:
+    return Recipe(
+        steps=steps,
+        batch_size=8,
+        learning_rate=1e-2,
+        weight_decay=0.1,
+        muon=True,
+        decay=0.7,
+        augmentation=augmentation,
+        config={"backbone": "dinov2", **config},
+        pretrained=True,
+    )
+
+
+def _on_resnet(recipe: Recipe) -> Recipe:
+    """R-CNN runs its backbone on every region, and both search every image, so they stay small."""
+    config = {**recipe.config, "backbone": "resnet18"}
+    fine_tuning: dict[str, Any] = {"pretrained": True, "learning_rate": 1e-3, "backbone_rate": 0.3}
+    return replace(recipe, augmentation=Augmentation(), config=config, **fine_tuning)
+
+
+PHOTOS: dict[str, Recipe] = {
+    "rcnn": _on_resnet(BCCD["rcnn"]),
+    "fast_rcnn": _on_resnet(BCCD["fast_rcnn"]),
+    "faster_rcnn": _on_dinov2(
+        600,
+        rpn_width=64,
+        hidden=256,
+        foreground_fraction=0.5,
+        regions_per_image=48,
+        anchors_per_image=128,
+        train_proposals=(300, 64),
+        test_proposals=(2000, 200),
+    ),
+    "yolov1": _on_dinov2(350, _WHOLE, cells=21),
+    "yolov2": _on_dinov2(600),
+    "yolov3": _on_dinov2(700, widths=(32, 48, 48)),
+    "ssd": _on_dinov2(700),
+    "retinanet": _on_dinov2(600, width=48),
+    "fcos": _on_dinov2(600, width=48),
+    "centernet": _on_dinov2(700, strides=(8,), head_width=64),
+    "detr": replace(
+        _on_dinov2(600, _WHOLE, stride=32, queries=50),
+        batch_size=4,
+        learning_rate=4e-3,
+        clip_norm=1.0,
+    ),
+    "modern_yolo": _on_dinov2(3000, width=64, box_weight=7.5, distribution_weight=1.5, voters=600),
+}
+"""On pretrained features. `plan_recipe` fits their length, input size and anchors to the data."""
 
 PAPER = Recipe(steps=30_000, learning_rate=2e-4, warmup=0.02)
 """A cautious start for the published structures, which are far deeper. It has not been tuned."""
 
 
 def recipe_for(model: str, data: str = "scenes", preset: str = "tiny") -> Recipe:
-    """A model's recipe for `scenes`, for `bccd`, or for any other data.
+    """A model's recipe for training from scratch on `scenes`, on `bccd`, or on any other data.
 
     Other data is taken to be a few hundred photos, like BCCD, but with an up and a down, and with
     objects that are not all round.

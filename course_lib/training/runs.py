@@ -2,13 +2,14 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-from course_lib.data import Scenes, open_dataset
+from course_lib.data import DetectionDataset, Scenes, open_dataset
 from course_lib.detectors.base import Detector
 from course_lib.detectors.catalogue import build_config, build_detector
 from course_lib.training.fitting import train
@@ -18,7 +19,7 @@ from course_lib.training.recipes import Recipe, require_like
 
 @dataclass(frozen=True)
 class Run:
-    """A trained detector. The times cover reading the images, proposals and training."""
+    """A trained detector. The times cover reading the images, proposals, features and training."""
 
     model: Detector
     history: History
@@ -28,7 +29,7 @@ class Run:
 
 def train_named(
     name: str,
-    data: Path | str,
+    data: DetectionDataset | Path | str,
     recipe: Recipe,
     *,
     preset: str = "tiny",
@@ -37,27 +38,30 @@ def train_named(
     device: torch.device | str | None = None,
     progress: bool = True,
     boxes: str | None = None,
+    before: Callable[[Detector], None] | None = None,
 ) -> Run:
-    """Train a new detector of the kind `name` on the training split of "scenes" or of a path."""
+    """Train a new detector of the kind `name` on a data set, or on the training split of a path.
+
+    `before` is shown the detector before it is trained.
+    """
     defaults = build_config(name, preset)
     for setting, value in recipe.config.items():
         if setting not in vars(defaults):
             known = ", ".join([*vars(recipe), *vars(recipe.augmentation), *vars(defaults)])
             raise ValueError(f"{name} has no setting {setting!r}: choose from {known}")
         require_like(setting, value, defaults)
-    dataset = (
-        Scenes("train", recipe.scenes)
-        if data == "scenes"
-        else open_dataset(data, "train", boxes=boxes)
-    )
-    config = {"num_classes": len(dataset.classes), **recipe.config}
+    if data == "scenes":
+        data = Scenes("train", recipe.scenes)
+    elif isinstance(data, Path | str):
+        data = open_dataset(data, "train", boxes=boxes)
+    config = {"num_classes": len(data.classes), **recipe.config}
     torch.manual_seed(recipe.seed)
     model = build_detector(name, preset, pretrained=recipe.pretrained and not resume, **config)
+    if before:
+        before(model)
 
     wall, cpu = time.perf_counter(), time.process_time()
-    history = train(
-        model, dataset, recipe, out=out, resume=resume, device=device, progress=progress
-    )
+    history = train(model, data, recipe, out=out, resume=resume, device=device, progress=progress)
     return Run(model, history, time.perf_counter() - wall, time.process_time() - cpu)
 
 

@@ -31,12 +31,15 @@ from course_lib.training.checkpoints import (
     TRAINER_PREFIX,
     holds_a_run,
     read_checkpoint,
+    recipe_in,
     save_model,
     weights_in,
 )
 from course_lib.training.devices import pick_device, pick_precision, rank_and_count
+from course_lib.training.features import features_given, store_features, uses_frozen_features
 from course_lib.training.history import History
 from course_lib.training.interrupts import deferred_interrupts
+from course_lib.training.optimizers import build_optimizers
 from course_lib.training.progress import Progress, show_progress
 from course_lib.training.recipes import Recipe
 from course_lib.training.unfinished import stoppable, unmark
@@ -89,7 +92,13 @@ class Trainer:
 
         search = getattr(model, "search", None)  # R-CNN and Fast R-CNN start from proposals
         self.examples = Examples(dataset, model.config.image_size, search, cache_bytes)
-        self.optimizer = _adamw(model, recipe)
+        self.encoder = self.device if uses_frozen_features(model) else None
+        if self.encoder and (search or recipe.multi_scale):
+            raise ValueError(
+                "the dinov2 backbone's features are computed once, for whole images of one size, "
+                "so it suits neither multi_scale nor the detectors that search for proposals"
+            )
+        self.optimizers = build_optimizers(model, recipe)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
 
         if resume:
@@ -109,6 +118,8 @@ class Trainer:
         recipe, saved_at = self.recipe, time.monotonic()
         gpus = [] if self.device.type == "cpu" else [self.device.index or 0]
         unmark(self.model)
+        with stoppable(self.model, lambda: "while computing the features", by=KeyboardInterrupt):
+            stream = self._batches()
         self.model.train()
         try:
             with (
@@ -117,7 +128,7 @@ class Trainer:
                 deferred_interrupts() as interrupted,
                 show_progress(self.history, recipe.steps, self.progress) as advance,
             ):
-                for batch in batches(self.examples, recipe, len(self.history)):
+                for batch in stream:
                     stop = self._step(batch, interrupted)
                     advance()
                     if stop:
@@ -136,18 +147,30 @@ class Trainer:
         if self.out is not None:
             save_model(self.model, self.out / MODEL_FILE, training={"settings": self._settings()})
 
+    def _batches(self) -> Iterator[Batch]:
+        examples, all_stored = self.examples, True
+        if self.encoder and len(self.history) < self.recipe.steps:
+            shown = bool(self.progress)
+            all_stored = store_features(examples.dataset, examples.image_size, self.device, shown)
+        start = len(self.history)
+        return batches(examples, self.recipe, start, encoder=self.encoder, workers=all_stored)
+
     def _step(self, batch: Batch, interrupted: Event) -> bool:
         """Take one step, and say whether any process wants to stop after it."""
         recipe, step = self.recipe, len(self.history)
         self._seed(step)
         batch = augment(batch.to(self.device), recipe.augmentation, self._resize_at(step))
         mixed = self.precision != torch.float32
-        with torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed):
+        with (
+            torch.autocast(self.device.type, self.precision if mixed else None, enabled=mixed),
+            features_given(self.model, batch),
+        ):
             losses = self.losses_of(batch)
 
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        self.scaler.unscale_(self.optimizer)
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
         norm = nn.utils.clip_grad_norm_(self.model.parameters(), recipe.clip_norm)
 
         # One exchange tells all processes the same news, so that they all stop at the same step.
@@ -159,9 +182,10 @@ class Trainer:
         named = dict(zip(losses, values, strict=True))
         self._require_finite(named, gradient)
 
-        for group in self.optimizer.param_groups:
-            group["lr"] = recipe.rate_at(step) * group["rate"]
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = recipe.rate_at(step) * group["rate"]
+            self.scaler.step(optimizer)
         self.scaler.update()
         self.history.add(named)
         return stop > 0
@@ -197,13 +221,18 @@ class Trainer:
         del settings["config"]
         return settings
 
+    def _parameters(self) -> list[tuple[torch.optim.Optimizer, Tensor]]:
+        """Each with its optimiser, in the order that numbers them in a checkpoint."""
+        groups = [(each, group) for each in self.optimizers for group in each.param_groups]
+        return [(each, parameter) for each, group in groups for parameter in group["params"]]
+
     def _save(self) -> None:
         if self.out is None or self.rank > 0:
             return
         state = {
             f"optimizer/{index}/{name}": value
-            for index, moments in self.optimizer.state_dict()["state"].items()
-            for name, value in moments.items()
+            for index, (optimizer, parameter) in enumerate(self._parameters())
+            for name, value in optimizer.state.get(parameter, {}).items()
         }
         state["losses"] = torch.tensor(list(self.history.losses.values()), dtype=torch.float64)
         training = {
@@ -223,6 +252,7 @@ class Trainer:
             raise ValueError(f"{self.out / RESUME_FILE} holds weights, but no run to resume")
         training = description["training"]
         then = description | description["config"] | training["settings"]
+        then |= json.loads(json.dumps(asdict(recipe_in(description))))
         now = {"model": name_of(self.model), "classes": self.model.classes}
         now |= asdict(self.model.config) | self._settings()
         for name, value in json.loads(json.dumps(now)).items():
@@ -233,14 +263,14 @@ class Trainer:
                 )
 
         self.model.load_state_dict(weights_in(tensors))
-        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        parameters = self._parameters()
         for key, value in tensors.items():
             if key.startswith(TRAINER_PREFIX + "optimizer/"):
                 *_, index, name = key.split("/")
-                parameter = parameters[int(index)]
+                optimizer, parameter = parameters[int(index)]
                 # Fused AdamW walks through memory, so moments must be laid out like their weights.
                 like = parameter.new_empty(()) if name == "step" else torch.empty_like(parameter)
-                self.optimizer.state[parameter][name] = like.copy_(value)
+                optimizer.state[parameter][name] = like.copy_(value)
         if training["scaler"]:
             self.scaler.load_state_dict(training["scaler"])
         curves = tensors[TRAINER_PREFIX + "losses"].tolist()
@@ -267,17 +297,3 @@ class _Losses(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return self.model.loss(batch)
-
-
-def _adamw(model: Detector, recipe: Recipe) -> torch.optim.AdamW:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            rate = recipe.backbone_rate if name.startswith("backbone.") else 1.0
-            decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((rate, decay), []).append(parameter)
-    return torch.optim.AdamW(
-        [{"params": p, "rate": rate, "weight_decay": decay} for (rate, decay), p in groups.items()],
-        betas=(0.9, 0.99),
-        fused=True,
-    )

@@ -3,23 +3,31 @@
 import ast
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from detcourse.commands.data import Boxes
 
+if TYPE_CHECKING:
+    import torch
+
+    from course_lib.detectors.base import Detector
+    from course_lib.training import Run
+    from course_lib.training.jobs import Job
+
 
 def train(
-    model: Annotated[str, Argument(help="A detector's name, such as fcos or faster_rcnn.")],
+    model: Annotated[str, Argument(help="A detector's name, such as modern_yolo or fcos.")],
     data: Annotated[str, Option(help="scenes, a data set's name, or a path.")] = "scenes",
     boxes: Boxes = None,
     preset: Annotated[str, Option(help="tiny, or paper for the published structure.")] = "tiny",
-    backbone: Annotated[str | None, Option(help="tiny, small, or a timm model's name.")] = None,
+    backbone: Annotated[str | None, Option(help="dinov2, tiny, small, or a timm model.")] = None,
     pretrained: Annotated[
-        bool | None, Option(help="Start a timm backbone from its published weights.")
+        bool | None, Option(help="Start from published weights. For photographs, the default.")
     ] = None,
     steps: Annotated[int | None, Option(help="By default, the recipe's number.")] = None,
     seed: Annotated[int | None, Option(help="Decides the first weights and every batch.")] = None,
@@ -35,39 +43,42 @@ def train(
         bool, Option("--resume", help="Continue the run that the same command began.")
     ] = False,
 ) -> None:
-    """Train a detector, and score it on the validation split."""
-    from course_lib.data import open_dataset, split_names
-    from course_lib.training import evaluate_model, recipe_for, train_named, with_settings
+    """Train a detector, score it on the validation split, and write a page on the run."""
+    from course_lib.training import train_named
     from course_lib.training.checkpoints import MODEL_FILE, holds_a_run
     from course_lib.training.devices import agree, pick_device, process_group, rank_and_count
+    from course_lib.training.jobs import plan_job
     from course_lib.training.runs import run_folder
     from data_scripts import resolve
 
     options = {"backbone": backbone, "pretrained": pretrained, "steps": steps, "seed": seed}
-    changes = {name: value for name, value in options.items() if value is not None}
-    recipe = with_settings(recipe_for(model, data, preset), parse_settings(settings) | changes)
-    source, where = resolve(data), pick_device(device)
-    # Opened first, so that a fault in it does not wait for the end of training.
-    validation = open_dataset(source, "val", boxes=boxes) if "val" in split_names(source) else None
+    changes = parse_settings(settings) | {k: v for k, v in options.items() if v is not None}
+    source, where, runs = resolve(data), pick_device(device), Path("runs")
+    stem = f"{model}-{_short_name(data)}"
+    begun = (out or run_folder(runs, stem, resume=True)) if resume else None
+    job = plan_job(model, source, changes, name=data, preset=preset, boxes=boxes, resume=begun)
 
     with process_group(where):
         leader = rank_and_count()[0] == 0
         if claimed := out is None and leader:
-            out = run_folder(Path("runs"), f"{model}-{_short_name(data)}", resume)
+            out = run_folder(runs, stem, resume)
         out = agree(out)
         assert out is not None
         if leader:
+            for note in job.notes:
+                typer.echo(note)
             typer.echo(f"Training {model} on {data} with the {where} device, into {out}")
+        announce = leader and source != "scenes" and not resume
         try:
             run = train_named(
                 model,
-                source,
-                recipe,
+                job.training,
+                job.recipe,
                 preset=preset,
                 out=out,
                 resume=resume,
                 device=where,
-                boxes=boxes,
+                before=partial(_announce, job, where) if announce else None,
             )
         except KeyboardInterrupt:
             if leader and holds_a_run(out):
@@ -77,14 +88,54 @@ def train(
             with suppress(OSError):  # unless it is empty, as after a wrong setting
                 if claimed:
                     os.removedirs(out)
-    if not leader:
-        return
-    typer.echo(f"Saved {out / MODEL_FILE}")
-    score = "The data has no validation split to score on."
-    if validation is not None:
-        stats = evaluate_model(run.model, validation).stats
-        score = f"Validation AP50 {stats['AP50']:.3f}, AP {stats['AP']:.3f}."
-    typer.echo(f"{score} Trained in {run.wall_seconds:.0f} s ({run.cpu_seconds:.0f} s of CPU).")
+    if leader:
+        typer.echo(f"Saved {out / MODEL_FILE}")
+        took = f"{run.wall_seconds:.0f} s ({run.cpu_seconds:.0f} s of CPU)"
+        facts = {"Data": data, "Device": str(where), "Training time": took}
+        typer.echo(f"{_score(run, job, out, facts)} Trained in {took}.")
+
+
+def _announce(job: "Job", device: "torch.device", model: "Detector") -> None:
+    from course_lib.training.estimates import estimate_seconds, in_words
+    from course_lib.training.features import uses_frozen_features
+
+    datasets = (job.training,) if job.validation is None else (job.training, job.validation)
+    preparing, training = estimate_seconds(model, datasets, job.recipe, device)
+    text = f"{_describe(model, job)}. This will take {in_words(preparing + training)}"
+    if uses_frozen_features(model) and preparing >= 60:
+        text += f", {in_words(preparing)} of it for features that later runs reuse"
+    typer.echo(f"{text}.")
+
+
+def _describe(model: "Detector", job: "Job") -> str:
+    config, recipe = model.config, job.recipe
+    start = "pretrained" if recipe.pretrained or config.backbone == "dinov2" else "untrained"
+    return (
+        f"{len(job.training)} images at {config.image_size} pixels, {recipe.steps} steps of "
+        f"{recipe.batch_size}, from the {start} backbone {config.backbone}"
+    )
+
+
+def _score(run: "Run", job: "Job", out: Path, facts: dict[str, str]) -> str:
+    """Validate the run and write its page. Returns the sentence that sums it up."""
+    from course_lib.data import LabelledDataset
+    from course_lib.metrics import evaluate_coco
+    from course_lib.training import detect_all
+    from course_lib.training.report import write_report
+
+    model, unseen = run.model, job.validation
+    if unseen is None:
+        return "The data has no validation split to score on."
+    if job.recipe.hold_out and isinstance(unseen, LabelledDataset):
+        names = "".join(f"{image.name}\n" for image in unseen.images)
+        (out / "held-out.txt").write_text(names, encoding="utf-8")
+    found = detect_all(model, unseen)
+    stats = evaluate_coco(unseen.targets(), found, num_classes=len(unseen.classes)).stats
+    scored = f"{len(unseen)} images ({unseen.split})"
+    facts = {**facts, "Trained on": _describe(model, job), "Scored on": scored}
+    write_report(out / "report.html", model, run.history, unseen, found, facts)
+    typer.echo(f"Wrote {out / 'report.html'}")
+    return f"Validation AP50 {stats['AP50']:.3f}, AP {stats['AP']:.3f}."
 
 
 def _short_name(data: str) -> str:

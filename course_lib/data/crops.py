@@ -1,0 +1,63 @@
+"""Augmentation for an image whose features were computed in advance: both are cut and turned alike.
+
+A window around an object holds more objects for each pixel than the whole photograph does, so the
+same arithmetic teaches more. It is cut along the features' cells.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from course_lib.data.augment import Augmentation
+from course_lib.ops.boxes import box_area, clip_boxes_to_image
+from course_lib.structures import Features, Targets
+
+ANYWHERE = 0.15
+"""The share of windows that are placed without regard to objects, to show the empty places too."""
+
+
+def random_crop(
+    image: Tensor,
+    targets: Targets,
+    features: Features,
+    settings: Augmentation,
+    rng: np.random.Generator,
+) -> tuple[Tensor, Targets, Tensor]:
+    """Cut out, zoom and mirror a window. Returns its pixels, objects and (C, rows, columns) map."""
+    stride, grid = features.stride, np.array(features.codes.shape[1::-1])  # (columns, rows)
+    # Resampling blurs the features, and those that are predicted from are sharp: so half stay so.
+    zoom = (1 + settings.zoom) ** (rng.uniform(-1, 1) * rng.integers(2))
+    most = max(1, settings.crop // stride) if settings.crop else grid
+    old = np.minimum(grid, np.maximum(1, np.rint(most / zoom))).astype(int)  # in cells
+    new = np.minimum(most, np.maximum(1, np.rint(old * zoom))).astype(int)
+    start = rng.integers(0, grid - old + 1)
+    if len(targets) and rng.random() >= ANYWHERE:
+        corners = targets.boxes[rng.integers(len(targets))].view(2, 2).numpy()
+        middle = corners.mean(axis=0) / stride - old * rng.uniform(0.2, 0.8, 2)
+        start = np.clip(np.rint(middle), 0, grid - old).astype(int)
+
+    (x, y), (columns, rows), size = start.tolist(), old.tolist(), new[::-1].tolist()
+    window = features._replace(codes=features.codes[y : y + rows, x : x + columns]).floats()
+    pixels = image[:, y * stride : (y + rows) * stride, x * stride : (x + columns) * stride]
+    pixels = F.pad(
+        pixels, (0, columns * stride - pixels.shape[2], 0, rows * stride - pixels.shape[1])
+    )
+    if size != [rows, columns]:
+        window = F.interpolate(
+            window.permute(1, 2, 0)[None].permute(0, 3, 1, 2), size, mode="bilinear"
+        )[0]
+        pixels = F.interpolate(
+            pixels[None], [stride * n for n in size], mode="bilinear", antialias=True
+        )[0]
+    boxes = (targets.boxes.view(-1, 2, 2) - torch.tensor(start * stride)) * torch.tensor(new / old)
+
+    for axis, allowed in enumerate([settings.flip, settings.vertical_flip]):
+        if allowed and rng.random() < 0.5:
+            pixels, window = pixels.flip(2 - axis), window.flip(2 - axis)
+            boxes[..., axis] = new[axis] * stride - boxes[..., axis].flip(1)
+
+    boxes = boxes.flatten(1).float()
+    clipped = clip_boxes_to_image(boxes, torch.tensor(pixels.shape[1:]))
+    kept = (box_area(clipped) > 0) & (box_area(clipped) >= settings.min_visible * box_area(boxes))
+    return pixels, Targets(clipped, targets.labels)[kept], window
