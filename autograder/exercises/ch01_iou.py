@@ -603,6 +603,12 @@ FLIP_BOXES = Exercise(
     },
     mistakes=(
         Mistake(
+            "swaps two columns through views",
+            "Your x2 is a copy of your x1. A column such as `out[..., 0]` is a view, so in a swap "
+            "it is overwritten before it is read. Can you build the result from the input instead?",
+            lambda *given: ops.flip_boxes(*given)[..., [0, 1, 0, 3]],
+        ),
+        Mistake(
             "flips without reordering x1 and x2",
             "Each edge is mirrored, but now x1 > x2 and the width is negative. "
             "Which edge of the old box becomes the left edge of the new one?",

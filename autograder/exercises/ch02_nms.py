@@ -351,6 +351,7 @@ def _round_cases(draw: Draw) -> Iterator[Case]:
 
     yield case("a box and its near copy", _PAIR)
     yield case("two objects with two boxes each", _TWO_CLUSTERS)
+    yield case("three boxes on one object", _CLUSTER)
     yield case("boxes that do not overlap", _APART)
     yield case("some boxes no longer waiting", (*_TWO_CLUSTERS, (30, 0, 33, 5)), waiting=4)
     yield case("a high threshold", _CHAIN, 0.6)
@@ -399,6 +400,9 @@ def _flawed_round(flaw: str, boxes: Tensor, waiting: Tensor, threshold: float) -
     overlap = iou[1 : len(waiting)] if flaw == "unranked" else iou[rest]
     limits = {">=": threshold - 1e-6, "slack": threshold + 2e-3, "0.5": 0.5, "0": 0, "1": 1}
     stays = overlap > threshold if flaw == "backwards" else overlap <= limits.get(flaw, threshold)
+    if flaw == "skips":  # the box that moves into a removed one's place is never looked at
+        for place in range(1, len(stays)):
+            stays[place] |= ~stays[place - 1]
     (positions,) = torch.where(stays)
     return {
         "positions": positions,
@@ -433,6 +437,11 @@ _ROUND_FLAWS = {
         "relies on the best box to suppress itself",
         "A best box with no area is still in your queue, because its IoU with itself is 0. How "
         "else can it leave?",
+    ),
+    "skips": (
+        "skips the box after a dropped one",
+        "The box just after one that you drop is never tested. Do you remove items from a list "
+        "while you loop over it?",
     ),
     "1": (
         "drops nothing",

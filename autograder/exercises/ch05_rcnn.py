@@ -601,6 +601,12 @@ ADD_CONTEXT = Exercise(
             _grown(lambda sides, size, context: 0 * sides + context),
         ),
         Mistake(
+            "steps a whole side from the centre",
+            "Your boxes have the right centres and twice the right size. How far is it from the "
+            "centre to an edge?",
+            _grown(lambda sides, size, context: sides * (size / (size - 2 * context) - 0.5)),
+        ),
+        Mistake(
             "lets the box fill the whole square",
             "That margin is side × context / size, and the border comes out too thin. "
             "How many of the square's pixels are left for the box itself?",

@@ -118,6 +118,15 @@ def pipeline(boxes, objectness, probs, score_threshold, iou_threshold, grouped=T
 
 CHAIN = [[0, 0, 2, 10], [0, 2, 2, 12], [0, 4, 2, 14]]
 
+
+def removes_while_looping(boxes, waiting, threshold):
+    best, *rest = waiting.tolist()
+    for index in rest:
+        if torchvision.ops.box_iou(boxes[[best]], boxes[[index]]) > threshold:
+            rest.remove(index)
+    return rest
+
+
 RIGHT = {
     "class_scores": [lambda objectness, probs: objectness.diag_embed().double() @ probs.double()],
     "filter_by_score": [filter_by_loop],
@@ -151,6 +160,7 @@ WRONG = {
         ("suppresses at exactly the threshold", partial(one_round, survives=operator.lt)),
         ("keeps the overlapping boxes", partial(one_round, survives=operator.gt)),
         ("returns positions in the queue", partial(one_round, positions=True)),
+        ("skips the box after a dropped one", removes_while_looping),
         ("allows slack at the threshold", lambda b, waiting, t: one_round(b, waiting, t + 0.01)),
     ],
     "nms": [
