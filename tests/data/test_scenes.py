@@ -135,7 +135,22 @@ def test_scale_and_crowding_do_what_they_say():
     assert boxes(crowding=0).shape == (0, 4)
 
 
-@pytest.mark.parametrize("scale", [0.2, 1, 3])
+def test_a_range_of_scales_is_spread_evenly_over_its_doublings():
+    def dogs(scale):
+        scenes = Scenes(length=90, size=16, scale=scale)
+        sizes = [box_area(objects.boxes[objects.labels == 2]) for objects in scenes.targets()]
+        return torch.cat(sizes).sqrt()
+
+    usual, mixed = dogs((1, 1)).median(), dogs((0.25, 2))
+    quartiles = (mixed / usual).log2().quantile(torch.tensor([0.25, 0.5, 0.75]))
+    assert quartiles.tolist() == pytest.approx([-1.25, -0.5, 0.25], abs=0.35)
+
+
+def test_a_range_of_one_scale_is_that_scale():
+    assert torch.equal(Scenes(size=32, scale=(2, 2))[0][0], Scenes(size=32, scale=2)[0][0])
+
+
+@pytest.mark.parametrize("scale", [0.2, 1, 3, (0.2, 3)])
 @pytest.mark.parametrize("size", [(16, 128), (97, 33)])
 def test_boxes_stay_inside_images_of_any_shape(size, scale):
     for image, targets in Scenes(length=3, size=size, scale=scale):
@@ -157,6 +172,9 @@ def test_boxes_stay_inside_images_of_any_shape(size, scale):
         ("size", (3, 64, 64)),
         ("size", (16, 2048)),
         ("scale", 0),
+        ("scale", (0.5, 4)),
+        ("scale", (2, 1)),
+        ("scale", (1, 2, 3)),
         ("crowding", float("nan")),
         ("occlusion", 1.5),
     ],

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from random import Random
 
 from torch import Tensor
@@ -30,7 +31,8 @@ class Scenes(DetectionDataset):
         split: "train", "val" or "test". No scene is in two splits.
         length: how many scenes; by default 4000, 300 and 500.
         size: pixels, as one side or as (height, width).
-        scale: how large objects are relative to the image, from 0.2 to 3.
+        scale: how large objects are relative to the image, from 0.2 to 3. Given (least, most),
+            each scene draws its own, and every doubling within the range is as likely as another.
         crowding: multiplies the number of objects, from 0 to 20. At 1, a square scene has one to
             five. An object for which `occlusion` leaves no room is left out.
         occlusion: the largest share of an object's box that nearer objects' boxes may cover.
@@ -45,7 +47,7 @@ class Scenes(DetectionDataset):
         length: int | None = None,
         *,
         size: int | tuple[int, int] = 128,
-        scale: float = 1.0,
+        scale: float | tuple[float, float] = 1.0,
         crowding: float = 1.0,
         occlusion: float = 0.3,
         seed: int = 0,
@@ -53,9 +55,12 @@ class Scenes(DetectionDataset):
         if split not in LENGTHS:
             raise ValueError(f"split must be one of {', '.join(LENGTHS)}, not {split!r}")
         self.length = LENGTHS[split] if length is None else operator.index(length)
+        self._scales = tuple(scale) if isinstance(scale, Sequence) else (scale, scale)
+        if len(self._scales) != 2 or self._scales[0] > self._scales[1]:
+            raise ValueError(f"scale must be one number, or (least, most), not {scale!r}")
         for name, value, low, high in (
             ("length", self.length, 0, math.inf),
-            ("scale", scale, 0.2, 3),
+            *(("scale", each, 0.2, 3) for each in self._scales),
             ("crowding", crowding, 0, 20),
             ("occlusion", occlusion, 0, 0.9),
         ):
@@ -89,8 +94,10 @@ class Scenes(DetectionDataset):
         return Random(f"{self.split} {self.seed} {index % self.length}")
 
     def _lay_out(self, rng: Random) -> Scene:
+        least, most = self._scales
+        scale = least if least == most else least * (most / least) ** rng.random()
         # At scale 1 the shorter side is 128 units long, whatever the resolution.
-        height, width = (side / min(self.size) * 128 / self.scale for side in self.size)
+        height, width = (side / min(self.size) * 128 / scale for side in self.size)
         wall = height * rng.uniform(0.56, 0.74)
         street = Street(
             width, height, wall, wall * rng.uniform(0.78, 0.87), wall * rng.uniform(0, 0.24)
