@@ -1,6 +1,7 @@
 """Training, saving, loading and running detectors."""
 
 from course_lib.data.augment import NO_AUGMENTATION, Augmentation
+from course_lib.training.ablation import Ablation, run_ablation
 from course_lib.training.checkpoints import load_model, save_model
 from course_lib.training.devices import pick_device
 from course_lib.training.features import store_features
