@@ -11,6 +11,7 @@ from course_lib.data.subset import Subset
 from course_lib.lazy_imports import export_lazily
 
 if TYPE_CHECKING:  # scoring files must not wait for torch, nor training need the parsers
+    from course_lib.data.detections_file import saved_detections, saved_raw_boxes
     from course_lib.data.example import Example, street_example
     from course_lib.data.inspection import inspect_dataset
     from course_lib.data.results import read_detections, write_coco_results
@@ -18,6 +19,7 @@ if TYPE_CHECKING:  # scoring files must not wait for torch, nor training need th
 
 export_lazily(
     __name__,
+    detections_file="saved_detections saved_raw_boxes",
     example="Example street_example",
     inspection="inspect_dataset",
     results="read_detections write_coco_results",
