@@ -14,7 +14,7 @@ from tests.course.notebooks import (
 )
 from tests.course.release import solved_and_upgraded
 
-CPU_ONLY = {"09_ssd", "11_focal_loss"}
+CPU_ONLY = {"09_ssd"}
 """Chapters whose experiment still hands a CPU batch to the models that it has trained."""
 
 
