@@ -14,18 +14,14 @@ from tests.course.notebooks import (
 )
 from tests.course.release import solved_and_upgraded
 
-CPU_ONLY = {"09_ssd"}
-"""Chapters whose experiment still hands a CPU batch to the models that it has trained."""
-
 
 @pytest.mark.parametrize("chapter", course.chapters())
 def test_solution_passes_everything_and_warns_of_nothing(chapter, tmp_path):
     # The answers are those of release 0.1.0, upgraded, so this also shows that stored work runs.
-    device, more = ("cpu", "DEVICE = 'cpu'") if chapter in CPU_ONLY else ("simulated", "")
-    notebook = shortened(solved_and_upgraded(chapter, tmp_path), more)
+    notebook = shortened(solved_and_upgraded(chapter, tmp_path))
     outputs = run_all(on_the_simulated_device(notebook), tmp_path)
     trains = any("DEVICE = " in cell.source for cell in notebook.cells)
-    assert text_of(notebook.cells[-1].outputs) == repr({device} if trains else set())
+    assert text_of(notebook.cells[-1].outputs) == repr({"simulated"} if trains else set())
     count = len(exercises_of(notebook))
     assert f"{count} of {count} exercises pass" in text_of(outputs)
     assert "not written yet" not in text_of(outputs)
