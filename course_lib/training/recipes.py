@@ -164,7 +164,14 @@ PHOTOS: dict[str, Recipe] = {
         learning_rate=4e-3,
         clip_norm=1.0,
     ),
-    "modern_yolo": _on_dinov2(3000, width=64, box_weight=7.5, distribution_weight=1.5, voters=600),
+    "modern_yolo": _on_dinov2(
+        2600,
+        replace(_WINDOWS, zoom=0.3),
+        width=64,
+        box_weight=7.5,
+        distribution_weight=1.5,
+        voters=600,
+    ),
 }
 """On pretrained features. `plan_recipe` fits their length, input size and anchors to the data."""
 

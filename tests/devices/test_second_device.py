@@ -12,10 +12,13 @@ import autograder
 from course_lib import plots, widgets
 from course_lib.data import Scenes
 from course_lib.deploy.measuring import time_calls
+from course_lib.detectors import build_detector
+from course_lib.layers import dinov2
 from course_lib.structures import Detections
-from course_lib.training import load_model, pick_device
+from course_lib.training import detect, load_model, pick_device, plan_recipe, train
 from tests.devices import simulated
 from tests.devices.answers import EXERCISES, assert_right_answers_work
+from tests.training.frozen import random_dinov2
 
 DEVICE = simulated.NAME
 
@@ -35,6 +38,17 @@ def refuses_what_a_gpu_does():
         with pytest.raises((RuntimeError, TypeError), match=DEVICE):
             refused()
     assert (there[here > 1] * here[1]).tolist() == [8]
+
+
+def trains_on_frozen_features():
+    weights = random_dinov2()[1]
+    dinov2.published_weights = lambda device: {k: v.to(device) for k, v in weights.items()}
+    data = Scenes("train", 2, size=48)
+    recipe = plan_recipe("modern_yolo", data, {"image_size": 48, "steps": 2, "batch_size": 2})
+    model = build_detector("modern_yolo", **recipe.config)
+    train(model, data, recipe, progress=False)
+    assert next(model.parameters()).device.type == DEVICE
+    assert len(detect(model, [data[0][0].flip(2)])[0])
 
 
 def computes_values_and_gradients():
@@ -137,6 +151,7 @@ def process():
     [
         refuses_what_a_gpu_does,
         computes_values_and_gradients,
+        trains_on_frozen_features,
         right_answers_work,
         an_unwritten_answer_has_a_stand_in,
         a_timed_function_gets_its_inputs_where_they_are,
