@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub.file_download
+import huggingface_hub.utils._http
 import pytest
 import timm
 import torch
@@ -29,6 +30,8 @@ def use_endpoint(tmp_path, monkeypatch):
             monkeypatch.setattr(huggingface_hub.constants, name, value)
             # Older releases keep a copy here.
             monkeypatch.setattr(huggingface_hub.file_download, name, value, raising=False)
+        # They also keep a connection that was made offline by an earlier test.
+        getattr(huggingface_hub.utils._http, "reset_sessions", lambda: None)()
         assert huggingface_hub.hf_hub_url("a/b", "c").startswith(address)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
