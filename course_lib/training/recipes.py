@@ -157,7 +157,7 @@ PHOTOS: dict[str, Recipe] = {
     "ssd": _on_dinov2(1050),
     "retinanet": _on_dinov2(600, width=48),
     "fcos": _on_dinov2(600, width=48),
-    "centernet": _on_dinov2(700, strides=(8,), head_width=64),
+    "centernet": _on_dinov2(1050, strides=(8,), head_width=64),
     "detr": replace(
         _on_dinov2(600, _WHOLE, stride=32, queries=50),
         batch_size=4,
