@@ -157,7 +157,9 @@ PHOTOS: dict[str, Recipe] = {
     "ssd": _on_dinov2(1050),
     "retinanet": _on_dinov2(600, width=48),
     "fcos": _on_dinov2(600, width=48),
-    "centernet": _on_dinov2(1050, strides=(8,), head_width=64),
+    "centernet": _on_dinov2(
+        850, strides=(8, 16, 32), pyramid_width=64, head_width=64, min_overlap=0.4, size_weight=0.3
+    ),
     "detr": replace(
         _on_dinov2(600, _WHOLE, stride=32, queries=50),
         batch_size=4,
