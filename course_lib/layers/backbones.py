@@ -145,9 +145,12 @@ class Dinov2Backbone(Backbone):
         tokens = self.given
         if tokens is None:
             tokens = dinov2.dinov2_features(images, dinov2.published_weights(images.device))
+        elif tokens.shape[2:] != (rows, columns):
+            # YOLOv1 has padded the images to a square, and resized that to its grid.
+            side = max(tokens.shape[2:])
+            square = F.pad(tokens, (0, side - tokens.shape[3], 0, side - tokens.shape[2]))
+            tokens = F.interpolate(square, rows, mode="bilinear", antialias=side > 3 * rows)
         projected = self.project(tokens.contiguous(memory_format=layout_for(tokens.device)))
-        if projected.shape[2:] != (rows, columns):  # YOLOv1 has squashed the images to its grid
-            projected = F.interpolate(projected, (rows, columns), mode="bilinear")
         maps = {16: projected + self.mix(projected)}
         if self.strides[0] < 16:
             maps[4] = self.pixels(F.pad(images, (0, 16 * columns - width, 0, 16 * rows - height)))

@@ -151,7 +151,7 @@ PHOTOS: dict[str, Recipe] = {
         train_proposals=(300, 64),
         test_proposals=(2000, 200),
     ),
-    "yolov1": _on_dinov2(350, _WHOLE, cells=21),
+    "yolov1": _on_dinov2(500, _WHOLE, cells=21),
     "yolov2": _on_dinov2(600),
     "yolov3": _on_dinov2(1050, widths=(32, 48, 48), ignore_iou=0.5, box_weight=2.0),
     "ssd": _on_dinov2(1050),

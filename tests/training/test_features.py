@@ -165,6 +165,14 @@ def test_each_detector_trains_on_features_of_odd_sizes(name, encoded):
     assert len(detect(model, [image for image, _ in pictures])) == len(encoded) == 2
 
 
+def test_yolov1_finds_the_features_of_a_wide_image_in_the_top_of_its_square():
+    model, seen = build_detector("yolov1", backbone="dinov2", cells=4), []
+    model.backbone.project.register_forward_pre_hook(lambda _, given: seen.extend(given))
+    model.backbone.given = torch.ones(1, dinov2.CHANNELS, 4, 8)
+    model(torch.zeros(1, 3, 64, 128))
+    assert seen[0][0, 0, :, 0].tolist() == [1, 1, 0, 0]
+
+
 @pytest.mark.parametrize(("name", "changes"), [("fast_rcnn", {}), ("fcos", {"multi_scale": (32,)})])
 def test_what_cannot_use_stored_features_is_refused(name, changes):
     with pytest.raises(ValueError, match="computed once"):
