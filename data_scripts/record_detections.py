@@ -29,7 +29,8 @@ def record_detections(model: Detector, dataset: DetectionDataset, path: Path = A
         return [relabel(each, model.classes, dataset.classes) for each in found]
 
     unsuppressed = copy.copy(model)
-    unsuppressed.config = replace(model.config, **BEFORE_NMS)
+    no_voting: dict[str, Any] = {"voters": 0} if hasattr(model.config, "voters") else {}
+    unsuppressed.config = replace(model.config, **BEFORE_NMS, **no_voting)
     counts, everything = [len(objects) for objects in dataset.targets()], range(len(dataset))
     crowded = sorted(everything, key=lambda index: -counts[index])[:CROWDED]
     raw = dict(zip(crowded, run(unsuppressed, crowded), strict=True))

@@ -31,7 +31,7 @@ def plan_recipe(
     own_backbone = PHOTOS[model].config["backbone"]
     if settings.get("pretrained", True) and settings.get("backbone", own_backbone) == own_backbone:
         recipe = PHOTOS[model]
-    scale = min(max((len(dataset) / USUAL_IMAGES) ** 0.5, 0.3 if recipe.muon else 1), 4)
+    scale = min(max((len(dataset) / USUAL_IMAGES) ** 0.5, 0.3 if recipe.pretrained else 1), 4)
     recipe = replace(recipe, steps=round(recipe.steps * scale))
     if "image_size" not in recipe.config:
         recipe = with_settings(recipe, {"image_size": choose_image_size(shapes, labels)})

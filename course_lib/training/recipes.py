@@ -109,7 +109,7 @@ BCCD: dict[str, Recipe] = {
     "detr": replace(
         _BCCD, learning_rate=2e-3, clip_norm=1.0, config={"image_size": 256, "queries": 50}
     ),
-    "modern_yolo": _DENSE,
+    "modern_yolo": replace(_DENSE, steps=1600, muon=True, learning_rate=1e-2),
 }
 
 # A mirrored or resampled map of features is not quite that of the mirrored or resized photo.

@@ -1,13 +1,17 @@
-"""The chapters' switches for real data, which "Run All" leaves off."""
+"""The chapters with real data, which the other tests keep from them."""
 
 import shutil
 
 import nbformat
 import pytest
+import torch
 
-from course_lib.training import load_model
+from course_lib.data import Subset, open_dataset
+from course_lib.training import evaluate_model, load_model, store_features
+from data_scripts.retrain import ON_PHOTOS
 from detcourse import course
 from tests.course.notebooks import run_all, shortened, text_of
+from tests.training.frozen import random_dinov2
 
 # Two of these pictures have a box with no area.
 SPLITS = {"train": [1, 3, 4, 5, 343], "val": [0, 2, 338], "test": [7, 11]}
@@ -16,6 +20,15 @@ from dataclasses import replace
 from course_lib.training.recipes import BCCD
 
 BCCD.update({name: replace(recipe, steps=2) for name, recipe in BCCD.items()})
+"""
+SHORT_ON_PHOTOS = """
+import torch
+from course_lib.layers import dinov2
+from course_lib.training.recipes import PHOTOS as recipes, with_settings
+
+dinov2.published_weights = lambda device: torch.load(r"{aquarium}/dinov2.pt", mmap=True)
+short = dict(steps=6, batch_size=2, image_size=128)
+recipes.update((name, with_settings(recipe, short)) for name, recipe in recipes.items())
 """
 
 
@@ -34,6 +47,31 @@ def data(real_data, tmp_path_factory):
     return bccd.parent
 
 
+@pytest.fixture(scope="module")
+def aquarium(real_data, tmp_path_factory):
+    """A data folder with seven of the aquarium photos, and random weights for DINOv2."""
+    whole, part = real_data / "aquarium", tmp_path_factory.mktemp("data") / "aquarium"
+    for split, count in ("train", 5), ("val", 2):
+        for image in open_dataset(whole, split).images[:count]:
+            for file in (image.path, image.source):
+                (copy := part / file.relative_to(whole)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+    shutil.copyfile(whole / "custom_data.yaml", part / "custom_data.yaml")
+    torch.save(random_dinov2()[1], part.parent / "dinov2.pt")
+    return part.parent
+
+
+@pytest.fixture(scope="module")
+def few_photos(real_data):
+    """Every sixteenth of the val split, with its features from the published DINOv2."""
+    photos = Subset(open_dataset(real_data / "aquarium", "val"), range(0, 127, 16), remember=True)
+    try:
+        store_features(photos, 704, "cpu", progress=False)
+    except OSError as error:
+        pytest.skip(str(error))
+    return photos
+
+
 def solution(chapter):
     return shortened(course.notebook_path(course.SOLUTIONS, chapter))
 
@@ -44,7 +82,7 @@ def change(notebook, old, new):
     return cell
 
 
-@pytest.mark.parametrize("chapter", course.chapters()[4:14])
+@pytest.mark.parametrize("chapter", course.chapters()[4:6])
 def test_a_chapter_trains_on_blood_cells_and_goes_on_to_its_end(chapter, data, tmp_path):
     notebook = solution(chapter)
     switched = change(notebook, "if BCCD:", "if not BCCD:")
@@ -52,9 +90,25 @@ def test_a_chapter_trains_on_blood_cells_and_goes_on_to_its_end(chapter, data, t
     run_all(notebook, tmp_path, data)
     assert "AP50" in text_of(switched.outputs)
     assert any("image/png" in output.get("data", {}) for output in switched.outputs)
-    # That PNG may be only the loss curve. Chapter 12 ends in a table, and the others in a figure.
-    result = "your Matrix" if chapter == "12_better_boxes" else "<Figure"
-    assert result in text_of(switched.outputs)
+    assert "<Figure" in text_of(switched.outputs)  # that PNG may be only the loss curve
+
+
+@pytest.mark.parametrize("chapter", course.chapters()[6:14])
+def test_a_chapter_trains_on_the_aquarium_by_default(chapter, aquarium, tmp_path, monkeypatch):
+    notebook = solution(chapter)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(SHORT_ON_PHOTOS.format(aquarium=aquarium)))
+    monkeypatch.setenv("DETCOURSE_FEATURES", str(aquarium / "features"))  # of the random weights
+    outputs = run_all(notebook, tmp_path, aquarium)
+    [cell] = [cell for cell in notebook.cells if "plan_recipe(" in cell.get("source")]
+    assert "all classes" in text_of(cell.outputs) and "<Figure" in text_of(cell.outputs)
+    assert "dog" not in text_of(cell.outputs) and "stand in" not in text_of(outputs)
+    assert not [output for output in outputs if output.get("name") == "stderr"]
+
+
+@pytest.mark.parametrize("name", ON_PHOTOS)
+def test_a_shipped_head_finds_the_animals(name, few_photos):
+    least = 0.1 if name in ("yolov1", "detr") else 0.3  # eight photos score less than all 127
+    assert evaluate_model(load_model(f"{name}-aquarium"), few_photos).stats["AP50"] > least
 
 
 @pytest.mark.parametrize(
