@@ -40,16 +40,13 @@ def random_crop(
     (x, y), (columns, rows), size = start.tolist(), old.tolist(), new[::-1].tolist()
     window = features._replace(codes=features.codes[y : y + rows, x : x + columns]).floats()
     pixels = image[:, y * stride : (y + rows) * stride, x * stride : (x + columns) * stride]
-    pixels = F.pad(
-        pixels, (0, columns * stride - pixels.shape[2], 0, rows * stride - pixels.shape[1])
-    )
+    padding = 0, columns * stride - pixels.shape[2], 0, rows * stride - pixels.shape[1]
+    pixels = F.pad(pixels, padding)  # the last cells may overhang the image
     if size != [rows, columns]:
-        window = F.interpolate(
-            window.permute(1, 2, 0)[None].permute(0, 3, 1, 2), size, mode="bilinear"
-        )[0]
-        pixels = F.interpolate(
-            pixels[None], [stride * n for n in size], mode="bilinear", antialias=True
-        )[0]
+        channels_last = window.permute(1, 2, 0)[None].permute(0, 3, 1, 2)
+        window = F.interpolate(channels_last, size, mode="bilinear")[0]
+        in_pixels = [stride * cells for cells in size]
+        pixels = F.interpolate(pixels[None], in_pixels, mode="bilinear", antialias=True)[0]
     boxes = (targets.boxes.view(-1, 2, 2) - torch.tensor(start * stride)) * torch.tensor(new / old)
 
     for axis, allowed in enumerate([settings.flip, settings.vertical_flip]):

@@ -64,8 +64,6 @@ def in_words(seconds: float) -> str:
         return "under a minute"
     if seconds < 90:
         return "about a minute"
-    return (
-        f"about {seconds / 60:.0f} minutes"
-        if seconds < 7200
-        else f"about {seconds / 3600:.0f} hours"
-    )
+    if seconds < 7200:
+        return f"about {seconds / 60:.0f} minutes"
+    return f"about {seconds / 3600:.0f} hours"

@@ -67,9 +67,8 @@ def plan_job(
         recipe = with_settings(stored, settings)
     elif preset == "tiny":
         planned = plan_recipe(model, training, settings)
-        if not {"pretrained", "backbone"} & settings.keys() and (
-            why := _unavailable(model, planned)
-        ):
+        left_to_us = not {"pretrained", "backbone"} & settings.keys()
+        if left_to_us and (why := _unavailable(model, planned)):
             notes.append(f"No pretrained features: {why} {FROM_SCRATCH}")
             planned = plan_recipe(model, training, {**settings, "pretrained": False})
         if planned.pretrained or name != "bccd":
@@ -82,11 +81,8 @@ def _stored_recipe(model: str, folder: Path | None) -> Recipe | None:
     if folder is None or not (folder / RESUME_FILE).is_file():
         return None
     description, _ = read_checkpoint(folder / RESUME_FILE)
-    return (
-        recipe_in(description)
-        if description["model"] == model and description["training"]
-        else None
-    )
+    is_its_run = description["model"] == model and description["training"]
+    return recipe_in(description) if is_its_run else None
 
 
 def _unavailable(model: str, recipe: Recipe) -> str | None:

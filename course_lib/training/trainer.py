@@ -96,7 +96,8 @@ class Trainer:
         if self.encoder and (search or recipe.multi_scale):
             raise ValueError(
                 "the dinov2 backbone's features are computed once, for whole images of one size, "
-                "so it suits neither multi_scale nor the detectors that search for proposals"
+                "so it suits neither multi_scale nor the detectors that search for proposals. "
+                "Name another backbone, or add --no-pretrained"
             )
         self.optimizers = build_optimizers(model, recipe)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)

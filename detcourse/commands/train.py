@@ -103,7 +103,7 @@ def _announce(job: "Job", device: "torch.device", model: "Detector") -> None:
     preparing, training = estimate_seconds(model, datasets, job.recipe, device)
     text = f"{_describe(model, job)}. This will take {in_words(preparing + training)}"
     if uses_frozen_features(model) and preparing >= 60:
-        text += f", {in_words(preparing)} of it for features that later runs reuse"
+        text += f", {in_words(preparing)} of it to read the images and fill the feature cache"
     typer.echo(f"{text}.")
 
 
