@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from course_lib.deploy.runtime import FORMAT_VERSION, OnnxDetector, fit_image
 from course_lib.detectors.base import Detector, OneStageDetector
 from course_lib.detectors.catalogue import CATALOGUE, name_of
+from course_lib.detectors.modern_yolo import Tower
 from course_lib.detectors.postprocess import keep_top_k
 from course_lib.ops.boxes import clip_boxes_to_image
 
@@ -55,6 +56,8 @@ class _Candidates(nn.Module):
     def __init__(self, model: OneStageDetector) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).cpu()
+        for tower in [module for module in self.model.modules() if isinstance(module, Tower)]:
+            tower.untie()
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         boxes, scores = self.model.candidates(self.model(image))

@@ -11,6 +11,7 @@ Departures from those:
 - On photographs, the best boxes vote on their places before NMS.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -168,12 +169,17 @@ class Tower(nn.Module):
         width, layers = config.width, range(config.tower_depth)
         self.convs = nn.ModuleList(nn.Conv2d(width, width, 3, 1, 1, bias=False) for _ in layers)
         self.norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in config.strides for _ in layers)
-        self.output = output
+        self.depth, self.output = config.tower_depth, output
 
     def forward(self, features: Tensor, level: int) -> Tensor:
-        for index, conv in enumerate(self.convs, start=level * len(self.convs)):
-            features = F.silu(self.norms[index](conv(features)))
+        for index in range(level * self.depth, (level + 1) * self.depth):
+            features = F.silu(self.norms[index](self.convs[index % len(self.convs)](features)))
         return self.output(features)
+
+    def untie(self) -> None:
+        """Give each norm its own copy of its kernels, so that it can be folded into them."""
+        copies = (copy.deepcopy(self.convs[k % self.depth]) for k in range(len(self.norms)))
+        self.convs = nn.ModuleList(copies)
 
 
 class ModernYOLO(OneStageDetector):

@@ -32,7 +32,9 @@ def trace(cells: Sequence[Json], master: Master, record: Record) -> list[Stored]
     present = {digest(to_cell(cell).source) for cell in cells}
     prose = {entry.text for entry in record.entries if not entry.grade_id} - present
     stored = []
-    for piece in (piece for cell in cells for piece in _part(cell, prose)):
+    # One edition's cell may begin with the whole of another's, and is still none of the student's.
+    parted = ([c] if record.holds(to_cell(c).source) else _part(c, prose) for c in cells)
+    for piece in (piece for pieces in parted for piece in pieces):
         cell = to_cell(piece)
         own = not record.holds(cell.source) or _is_kept_note(cell)
         is_note = not own and opening(cell.source) == opening(notes.new_task(""))

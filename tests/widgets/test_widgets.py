@@ -78,7 +78,7 @@ def test_a_mistake_is_located_and_a_right_function_agrees(make, keyword, wrong, 
     assert verdict["status"] == "differs"
     assert words in verdict["message"]
 
-    reference = (vars(ops) | vars(metrics))[verdict["name"]]
+    reference = getattr(ops, verdict["name"], None) or getattr(metrics, verdict["name"])
     (verdict,) = make(**{keyword: lambda *arguments: reference(*arguments)}).verdicts
     assert verdict["status"] == "agrees"
     (verdict,) = make(**{keyword: lambda *arguments: 1 / 0}).verdicts
