@@ -16,9 +16,8 @@ def build_optimizers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optim
         if parameter.requires_grad:
             rate = recipe.backbone_rate if name.startswith("backbone.") else 1.0
             decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
-            groups[recipe.muon and parameter.ndim > 1].setdefault((rate, decay), []).append(
-                parameter
-            )
+            takes_muon = recipe.muon and parameter.ndim > 1
+            groups[takes_muon].setdefault((rate, decay), []).append(parameter)
     for_adamw, for_muon = (
         [{"params": p, "rate": rate, "weight_decay": decay} for (rate, decay), p in each.items()]
         for each in groups.values()
@@ -38,8 +37,9 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         for group in self.param_groups:
             for weight in (each for each in group["params"] if each.grad is not None):
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                momentum.lerp_(weight.grad, 0.1)
+                if not (state := self.state[weight]):
+                    state["momentum"] = torch.zeros_like(weight)
+                momentum = state["momentum"].lerp_(weight.grad, 0.1)
                 direction = orthogonalize(weight.grad.lerp(momentum, 0.9).flatten(1))
                 length = 0.2 * max(direction.shape) ** 0.5  # about AdamW's (Liu et al. 2025)
                 weight.mul_(1 - group["lr"] * group["weight_decay"])

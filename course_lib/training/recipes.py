@@ -25,7 +25,7 @@ class Recipe:
     multi_scale: tuple[int, ...] = ()  # image sizes to draw from every ten steps, as YOLOv2 does
     seed: int = 0
 
-    # These tell `train_named` what to build. A `Trainer` is handed its model and data.
+    # These say what to build and what to train it on. A `Trainer` is handed its model and data.
     config: Mapping[str, Any] = field(default_factory=dict)  # changes to the tiny preset
     pretrained: bool = False  # start a timm backbone from its published weights
     hold_out: float = 0.0  # the share of the images to validate on, if the data has no such split

@@ -37,8 +37,10 @@ def write_report(
     validation: DetectionDataset,
     detections: Sequence[Detections],
     facts: Mapping[str, str],
-) -> None:
-    """Write the page of a run. It runs no model, and decodes only the images that it shows.
+) -> CocoResult:
+    """Write the page of a run, and return the scores on it.
+
+    It runs no model, and decodes only the images that it shows.
 
     Args:
         detections: the model's for each image of `validation`, however low their scores, with
@@ -70,6 +72,7 @@ def write_report(
     )
     # A file's name need not be valid Unicode.
     Path(path).write_text(page, encoding="utf-8", errors="replace")
+    return result
 
 
 def best_threshold(scores: Tensor, hits: Tensor, num_objects: int) -> float:

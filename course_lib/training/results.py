@@ -24,12 +24,12 @@ def show_results(model: Detector, dataset: DetectionDataset, name: str = "") -> 
 
     truths, found = dataset.targets(), detect_all(model, dataset)
     result = evaluate_coco(truths, found, num_classes=len(dataset.classes))
-    print(f"{name:<14}{'objects':>8}{'AP50':>7}{'AP':>7}")
-    counts = [sum(int((t.labels == k).sum()) for t in truths) for k in range(len(dataset.classes))]
+    print(f"{name:<18}{'objects':>8}{'AP50':>7}{'AP':>7}")
+    counts = result.num_objects.tolist()
     rows = [*zip(dataset.classes, counts, result.class_ap50, result.class_ap, strict=True)]
     rows.append(("all classes", sum(counts), result.stats["AP50"], result.stats["AP"]))
     for label, count, ap50, ap in (row for row in rows if row[1]):
-        print(f"  {label:<12}{count:>8}{ap50:>7.2f}{ap:>7.2f}")
+        print(f"  {label:<16}{count:>8}{ap50:>7.2f}{ap:>7.2f}")
     typical = sorted(range(len(truths)), key=lambda index: len(truths[index]))[len(truths) // 2]
     compare_with_labels(*dataset[typical], found[typical], dataset.classes)
     plt.show()

@@ -119,7 +119,6 @@ def _describe(model: "Detector", job: "Job") -> str:
 def _score(run: "Run", job: "Job", out: Path, facts: dict[str, str]) -> str:
     """Validate the run and write its page. Returns the sentence that sums it up."""
     from course_lib.data import LabelledDataset
-    from course_lib.metrics import evaluate_coco
     from course_lib.training import detect_all
     from course_lib.training.report import write_report
 
@@ -130,10 +129,9 @@ def _score(run: "Run", job: "Job", out: Path, facts: dict[str, str]) -> str:
         names = "".join(f"{image.name}\n" for image in unseen.images)
         (out / "held-out.txt").write_text(names, encoding="utf-8")
     found = detect_all(model, unseen)
-    stats = evaluate_coco(unseen.targets(), found, num_classes=len(unseen.classes)).stats
     scored = f"{len(unseen)} images ({unseen.split})"
     facts = {**facts, "Trained on": _describe(model, job), "Scored on": scored}
-    write_report(out / "report.html", model, run.history, unseen, found, facts)
+    stats = write_report(out / "report.html", model, run.history, unseen, found, facts).stats
     typer.echo(f"Wrote {out / 'report.html'}")
     return f"Validation AP50 {stats['AP50']:.3f}, AP {stats['AP']:.3f}."
 
