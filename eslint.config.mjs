@@ -36,7 +36,6 @@ const UNLINTED = [
   "course_lib/widgets/base/assets/shell.js",
   "course_lib/widgets/soft_nms_stepper.js",
   "course_lib/widgets/top_down_path.js",
-  "detcourse/lectures/assets/deck.js",
 ];
 
 // `bundle` joins the shared scripts and a widget's own into one module, so they share their names.
@@ -54,7 +53,11 @@ export default [
   { files: ["eslint.config.mjs"], languageOptions: { globals: globals.node } },
   { files: ["course_lib/widgets/**/*.js"], languageOptions: { globals: Object.fromEntries(sharedNames) } },
   {
-    files: [`${SHARED}*.js`], // what they declare at the top level is used by other files
+    files: ["detcourse/lectures/assets/gallery.js", "detcourse/slides/assets/*.js"], // each follows these in its page
+    languageOptions: { globals: Object.fromEntries(["mountPage", "isWidgets", "shrinkToFit", "Reveal", "RevealNotes"].map((name) => [name, "readonly"])) },
+  },
+  {
+    files: [`${SHARED}*.js`, "detcourse/lectures/assets/projecting.js"], // what they declare at the top level is used by other files
     languageOptions: { sourceType: "script" },
     rules: { "no-redeclare": ["error", { builtinGlobals: false }], "no-unused-vars": ["error", { vars: "local" }] },
   },

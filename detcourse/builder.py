@@ -26,8 +26,7 @@ from autograder.editions.record import RECORDS, Entry, Record, digest, opening
 from autograder.exercises import find_exercise
 from autograder.grading.notebooks import NOTEBOOK_FORMAT
 from autograder.projects.scoring import ScoreStep
-from detcourse.course import is_project, notebook_path
-from detcourse.lectures.slide_types import with_slide_types
+from detcourse.course import notebook_path
 from detcourse.upgrading import notes
 
 PUBLIC_SEED = 1
@@ -99,7 +98,6 @@ def solution_notebook(lesson: Path) -> NotebookNode:
     names = [name for each in options if (name := each.get("exercise") or each.get("milestone"))]
     listed = "".join(f'    "{name}",\n' for name in names)
     cells.append(_demo(f"autograder.progress(\n{listed})", "where you stand", folded=True))
-    cells = cells if is_project(lesson.stem) else with_slide_types(cells)
     weights = any(isinstance(find_exercise(name), ScoreStep) for name in names)
     files = (_WITH_WEIGHTS if weights else _NOTEBOOK).format(chapter=lesson.stem)
     cells = list(_with_guidance(cells, _CLOSING.format(chapter=lesson.stem, files=files)))
@@ -152,14 +150,13 @@ def record_entries(cells: Sequence[NotebookNode]) -> Iterator[Entry]:
 
 
 def _with_guidance(cells: Sequence[NotebookNode], closing: str) -> Iterator[NotebookNode]:
-    """Add how to answer a written question and how to hand in. Neither belongs on a slide."""
-    off_slides = {"slideshow": {"slide_type": "skip"}}
+    """Add how to answer a written question and how to hand in."""
     for cell in cells:
         if _is_question(cell):
-            marks = {"detcourse": {"instruction": True}, **off_slides}
+            marks = {"detcourse": {"instruction": True}}
             yield new_markdown_cell(notes.INSTRUCTION, metadata=marks)
         if cell is cells[-1]:
-            yield new_markdown_cell(closing, metadata=off_slides)
+            yield new_markdown_cell(closing)
         yield cell
 
 

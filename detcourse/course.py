@@ -8,6 +8,7 @@ ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.par
 
 NOTEBOOKS = ROOT / "notebooks"
 SOLUTIONS = ROOT / "solutions"
+SLIDES = ROOT / "slides"
 
 QUIET_KERNEL = ["--IPKernelApp.log_level=ERROR"]
 """For a kernel that a command starts, which would warn that its loopback link is not encrypted."""

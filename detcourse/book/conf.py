@@ -7,8 +7,8 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util.inspect import signature, stringify_signature
 
-from detcourse.book.formulas import formula
 from detcourse.book.reference import as_rst
+from detcourse.lectures.formulas import formula
 
 project = html_title = "detcourse"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.githubpages"]
@@ -81,6 +81,7 @@ def _is_borrowed(app: Sphinx, what: str, name: str, value: Any, *_: Any) -> bool
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (_visit_math, None), (_visit_math, None))
     app.config.html_static_path.append(str(app.srcdir / "_static"))
+    app.config.html_extra_path.append(str(app.srcdir / "_extra"))
     app.connect("autodoc-process-signature", _constructor)
     app.connect("autodoc-process-docstring", _docstring, priority=400)  # before napoleon
     app.connect("autodoc-process-docstring", _colons, priority=600)

@@ -1,13 +1,10 @@
 """A students' notebook and its results as a page of MyST Markdown, with the files that it shows."""
 
-import io
 import json
 from collections.abc import Collection, Iterable, Iterator
-from xml.etree.ElementTree import fromstring
 
 from markupsafe import Markup
 from nbformat import NotebookNode
-from PIL import Image
 
 from detcourse import course
 from detcourse.lectures.cache import Run
@@ -20,6 +17,7 @@ _NOTICES = {
     "not run": f"This copy has the text alone. For figures, results and widgets, {_HOW_TO}.",
     "shortened": "This is a preview: training was cut short, so the results are not the text's.",
 }
+_SLIDES = ' There are also <a href="../slides/{}.html">slides for a lecture</a>.'
 
 
 def title(notebook: NotebookNode) -> str:
@@ -47,7 +45,9 @@ class LessonPage:
         kind = "project" if course.is_project(self._name) else "chapter"
         kind = "not run" if run is None else "shortened" if run.shortened else kind
         heading, _, opening = notebook.cells[0].source.partition("\n")
-        parts = [heading, f'<p class="notice" data-kind="{kind}">{_NOTICES[kind]}</p>', opening]
+        notice = _NOTICES[kind] + ("" if course.is_project(self._name) else _SLIDES)
+        notice = notice.format(self._name)
+        parts = [heading, f'<p class="notice" data-kind="{kind}">{notice}</p>', opening]
         parts += self._cells(notebook.cells[1:-2])  # the last two are about handing in
         self.text = "\n\n".join(parts) + "\n"
 
@@ -90,12 +90,8 @@ class LessonPage:
                 text = json.dumps(data, separators=(",", ":"), allow_nan=False)
                 script = self._file("js", f"showWidget(document.currentScript, {text});\n".encode())
                 return f'<div class="widget"><script defer src="{script}"></script></div>'
-            case Figure(mime, content, description):
-                if mime == "image/png":
-                    suffix, (width, height) = "png", Image.open(io.BytesIO(content)).size
-                else:
-                    drawing = fromstring(content).attrib
-                    suffix, width, height = "svg", int(drawing["width"]), int(drawing["height"])
+            case Figure(mime, content, description, (width, height)):
+                suffix = mime.removeprefix("image/").removesuffix("+xml")
                 return Markup(
                     '<figure class="result {0}"><a href="{1}" title="Open at full size">'
                     '<img src="{1}" alt="{2}" width="{3}" height="{4}" loading="lazy"></a></figure>'

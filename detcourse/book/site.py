@@ -4,7 +4,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Mapping
-from importlib.metadata import distribution
 from pathlib import Path
 
 import jinja2
@@ -16,6 +15,9 @@ from detcourse import course
 from detcourse.book import lessons, reference
 from detcourse.book.publishing import publish
 from detcourse.lectures.cache import Run, students_notebook
+from detcourse.lectures.formulas import FONT
+from detcourse.slides.page import deck_page
+from detcourse.slides.source import read_deck
 
 _HERE = Path(__file__).parent
 _SPOILER = re.compile(r"<!-- spoiler -->.*?<!-- /spoiler -->", re.DOTALL)
@@ -47,6 +49,9 @@ def write_sources(source: Path, runs: Mapping[str, Run | None]) -> None:
         write(f"lessons/{name}.md", page.text)
         for path, content in page.files.items():
             write(f"_static/{path}", content)
+        if not course.is_project(name):
+            deck = deck_page(read_deck(course.SLIDES / f"{name}.md"), run)
+            write(f"_extra/slides/{name}.html", deck.html)
 
     manual = {f"docs/{path.stem}": path for path in sorted((course.ROOT / "docs").glob("*.md"))}
     manual |= {name: course.ROOT / f"{name}.md" for name in ("README", "CHANGELOG")}
@@ -60,9 +65,7 @@ def write_sources(source: Path, runs: Mapping[str, Run | None]) -> None:
 
     for name in "widget.css", "page.js":
         write(f"_static/{name}", read_asset(f"base/assets/{name}"))
-    # Without a font that is made for it, a browser stretches no bracket and spaces formulas badly.
-    font = distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf")
-    shutil.copy(str(font), source / "_static" / "math.ttf")
+    shutil.copy(FONT, source / "_static" / "math.ttf")
     write("index.md", _home({name: notebooks[name] for name in runs}, list(manual)))
 
 

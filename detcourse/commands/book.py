@@ -9,7 +9,7 @@ from typer import Option
 
 from detcourse import course
 
-_NEEDED = "sphinx", "furo", "myst_parser", "ziamath"
+_NEEDED = "sphinx", "furo", "myst_parser"
 
 
 def book(
@@ -34,7 +34,7 @@ def book(
     if not (course.ROOT / "docs").is_dir():
         raise ValueError("the book includes the manual, so build it from a checkout")
     if not all(map(find_spec, _NEEDED)):
-        raise ValueError('the book needs Sphinx: in the checkout, run pip install -e ".[book]"')
+        raise ValueError('the book needs its theme: in the checkout, run pip install -e ".[book]"')
 
     from detcourse.book.publishing import check_replaceable
     from detcourse.book.site import write_book

@@ -1,5 +1,6 @@
 """`detcourse demo` and `slides`."""
 
+import shutil
 import threading
 import webbrowser
 from contextlib import suppress
@@ -42,26 +43,45 @@ def demo(
 def slides(
     chapter: Annotated[str, Argument(help="A number or a name, such as 2 or 02_nms.")],
     out: Annotated[Path | None, Option(help="The page. By default, CHAPTER.slides.html.")] = None,
-    run: Annotated[bool, Option(help="Run the chapter, for its figures and widgets.")] = True,
+    run: Annotated[
+        bool, Option(help="Run the chapter for its figures and widgets, unless they are cached.")
+    ] = True,
+    text: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Your own slides. A new FILE starts as a copy of ours."),
+    ] = None,
 ) -> None:
-    """Write a chapter as one page of slides that needs no network."""
+    """Write a chapter's lecture as one page of slides that needs no network."""
     name = course.find_chapter(chapter)
 
-    import nbformat
+    from detcourse.lectures import pages
+    from detcourse.lectures.cache import LessonCache, students_notebook
+    from detcourse.lectures.results import StoppedError
+    from detcourse.slides.page import deck_page
+    from detcourse.slides.source import check_titles, read_deck
 
-    from detcourse.lectures import pages, results
-    from detcourse.lectures import slides as deck
-
-    out = out or Path(f"{name}.slides.html")
+    out, ours = out or Path(f"{name}.slides.html"), course.SLIDES / f"{name}.md"
     pages.check_replaceable([out])
-    out.parent.mkdir(parents=True, exist_ok=True)
+    if text and text.resolve() == out.resolve():
+        raise ValueError("--text and --out must be different files")
+    if text and not text.exists():
+        shutil.copyfile(ours, text)
+        typer.echo(f"{text} is a copy of our slides. Edit it, and run this command again.")
     # The students' copy, so that no answer can reach a slide.
-    notebook = nbformat.read(course.notebook_path(course.NOTEBOOKS, name), as_version=4)
-    if run:
-        typer.echo(f"Running {name}. A chapter that trains a detector takes a few minutes.")
+    deck, notebook = read_deck(text or ours), students_notebook(name)
+    check_titles(deck, notebook)
+    cache = LessonCache()
+    results = cache.find(notebook)
+    if run and not results:
+        typer.echo(f"Running {name}, once. A chapter that trains takes up to ten minutes.")
         try:
-            results.run(notebook)
-        except results.StoppedError as error:
+            results = cache.run(notebook)
+        except StoppedError as error:
             raise ValueError(f"{error}; --no-run skips its code") from None
-    out.write_text(deck.slides_page(notebook), encoding="utf-8")
-    typer.echo(f"Open {out} in a browser.")
+    page = deck_page(deck, results)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(page.html, encoding="utf-8")
+    if page.left_out:
+        typer.echo("These slides are left out, until the chapter can download what they show:")
+        typer.echo("\n".join(f"  {heading}" for heading in page.left_out))
+    typer.echo(f"Open {out} in a browser. S shows the speaker's notes.")

@@ -1,1 +1,1 @@
-"""What a lecturer projects: the gallery of widgets, and chapters as slides."""
+"""The gallery of widgets, and the lessons' results for the book and the slides."""

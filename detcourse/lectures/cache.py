@@ -28,6 +28,7 @@ from detcourse.lectures.results import Result, is_demo
 FORMAT = 1
 
 _PACKAGES = "course_lib", "autograder", "data_scripts"
+_MODULES = "cache", "downloads", "recording", "results"
 
 
 class Demo(msgspec.Struct):
@@ -135,7 +136,7 @@ def _environment() -> list[str]:
     """Python, its packages, the device, and the course's code, weights and scripts."""
     installed = {f"{each.name} {each.version}" for each in importlib.metadata.distributions()}
     ours = [path for name in _PACKAGES for path in sorted(Path(str(files(name))).iterdir())]
-    ours += [Path(file) for file in (__file__, downloads.__file__, results.__file__)]
+    ours += [Path(__file__).with_name(f"{name}.py") for name in _MODULES]
     # The editions are a record of the prose, which no demo reads.
     ours = [path for path in ours if path.name not in ("__pycache__", "editions")]
     digests = [f"{path.name} {digest_of(path)}" for path in ours]

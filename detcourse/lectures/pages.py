@@ -17,6 +17,7 @@ _templates = jinja2.Environment(
     loader=jinja2.ChoiceLoader(
         [
             jinja2.PackageLoader("detcourse.lectures", "assets"),
+            jinja2.PackageLoader("detcourse.slides", "assets"),
             # By path, because importing course_lib.widgets would wait for torch.
             jinja2.FileSystemLoader(str(files("course_lib") / "widgets" / "base" / "assets")),
         ]

@@ -1,31 +1,32 @@
 """Run a students' notebook, and read what its demos showed: figures, widgets and printed text."""
 
 import base64
+import io
 import tempfile
 from typing import Any
+from xml.etree.ElementTree import fromstring
 
 import msgspec
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
+from PIL import Image
 
 from autograder.checks.notebook import DEMO_MARK
 from detcourse import course
 
-_WIDGETS_AS_DATA = """
-from course_lib.widgets.base import TraceWidget
-get_ipython().display_formatter.ipython_display_formatter.for_type(
-    TraceWidget,
-    lambda widget: display({"application/json": {"widget": widget.page_data()}}, raw=True),
-)
-"""
+_AS_DATA = "from detcourse.lectures.recording import show_as_data; show_as_data()\n"
 
 
 class Figure(msgspec.Struct, tag=True):
     mime: str
     content: bytes
     description: str
+    size: tuple[int, int]
+    """Width and height as a notebook shows it. A plot has twice as many pixels each way."""
+    panels: list[tuple[float, float, float, float]] = []
+    """The xyxy box of each axes of a plot, with its labels, as shares of the size."""
 
 
 class Widget(msgspec.Struct, tag=True):
@@ -45,11 +46,8 @@ class StoppedError(ValueError):
 
 
 def run(notebook: NotebookNode, first: str = "") -> None:
-    """Run a notebook in place, in an empty folder, after the code `first`.
-
-    Each widget's output holds its page's data.
-    """
-    notebook.cells.insert(0, new_code_cell(_WIDGETS_AS_DATA + first))
+    """Run a notebook in place, in an empty folder, after the code `first`."""
+    notebook.cells.insert(0, new_code_cell(_AS_DATA + first))
     with tempfile.TemporaryDirectory() as folder:
         try:
             NotebookClient(
@@ -78,14 +76,22 @@ def results_of(demo: NotebookNode) -> list[Result]:
     results: list[Result] = []
     for output in demo.outputs:
         data = output.get("data", {})
-        if widget := data.get("application/json", {}).get("widget"):
+        recorded = data.get("application/json", {})
+        if widget := recorded.get("widget"):
             for state in widget["state"], *widget["variants"]:
                 state["verdicts"] = []  # they are about exercises that nobody has written
             results.append(Widget(widget))
+        elif plot := recorded.get("plot"):
+            about = {"mime": "image/webp", "description": title_of(demo)}
+            results.append(msgspec.convert(plot | about, Figure))
         elif svg := data.get("image/svg+xml"):
-            results.append(Figure("image/svg+xml", svg.encode(), data["text/plain"]))
-        elif png := data.get("image/png"):
-            results.append(Figure("image/png", base64.b64decode(png), title_of(demo)))
+            drawing = fromstring(svg).attrib
+            size = int(drawing["width"]), int(drawing["height"])
+            results.append(Figure("image/svg+xml", svg.encode(), data["text/plain"], size))
+        elif png := data.get("image/png"):  # a training's curves, which draw themselves
+            content = base64.b64decode(png)
+            size = Image.open(io.BytesIO(content)).size
+            results.append(Figure("image/png", content, title_of(demo), size))
         elif output.get("name") == "stdout" or output.output_type == "execute_result":
             text = output.text if "text" in output else data["text/plain"]
             if results and isinstance(results[-1], Printed):

@@ -4,11 +4,11 @@ import nbformat
 import pytest
 
 from detcourse import course
-from detcourse.book.formulas import formula
 from detcourse.book.lessons import LessonPage
 from detcourse.book.reference import as_rst
 from detcourse.book.site import write_sources
 from detcourse.lectures.cache import Demo, Run, students_notebook
+from detcourse.lectures.formulas import formula
 from detcourse.lectures.results import Printed, is_demo
 from tests.book.answers import leaked, secrets
 

@@ -100,7 +100,6 @@ def test_chapter_says_how_to_answer_and_how_to_hand_in(chapter):
         assert word in cells[marked[0]].source
     assert f"detcourse check {chapter}.ipynb" in cells[-2].source
     assert "hand in" in cells[-2].source
-    assert {cells[n].metadata.slideshow.slide_type for n in [*marked, -2]} == {"skip"}
 
 
 def test_an_exercise_is_the_librarys_function(tmp_path):

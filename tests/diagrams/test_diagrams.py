@@ -1,4 +1,3 @@
-import base64
 import random
 import re
 from xml.etree import ElementTree
@@ -6,16 +5,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
-from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from autograder.checks.notebook import DEMO_MARK
 from course_lib.data import Scenes
 from course_lib.detectors import build_detector
 from course_lib.detectors.catalogue import CATALOGUE
 from course_lib.diagrams import DIAGRAMS, diagram
 from course_lib.layers import dinov2
 from course_lib.training import load_model
-from detcourse.lectures.slides import slides_page
 from tests.diagrams.variants import drawn
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -94,14 +90,6 @@ def test_a_saved_diagram_is_whole_and_has_a_text_alternative(tmp_path):
     assert {image.get("href")[:5] for image in root.iter(f"{SVG}image")} == {"data:"}
     with pytest.raises(ValueError, match=r"must end in \.svg"):
         drawn("fcos").save(tmp_path / "fcos.png")
-
-
-def test_a_diagram_becomes_a_slide():
-    figure = drawn("fpn")
-    output = new_output("execute_result", {"image/svg+xml": figure.svg, "text/plain": repr(figure)})
-    page = slides_page(new_notebook(cells=[new_code_cell(DEMO_MARK, outputs=[output])]))
-    assert base64.b64encode(figure.svg.encode()).decode() in page
-    assert f'alt="{figure.title}' in page
 
 
 def test_a_wrong_name_or_model_is_explained():

@@ -21,12 +21,12 @@ async function askServer(slug, settings) {
 }
 
 async function mount(section) {
-  const host = section.querySelector(".widget"), stored = section.querySelector("script");
+  const host = section.querySelector(".widget");
   if (!host || started.has(section)) return;
   started.add(section);
   host.replaceChildren();
   try {
-    const data = stored ? JSON.parse(stored.textContent) : await loadScript(section.id);
+    const data = await loadScript(section.id);
     if (data.error) throw new Error(data.error);
     shells.set(section, await mountPage(host, data, (settings) => askServer(section.id, settings)));
     // A later step may be taller. The widget never grows back, which would make it jump about.
@@ -37,24 +37,14 @@ async function mount(section) {
   }
 }
 
-/** Make the section's content smaller until it needs no scrolling. A phone scrolls instead. */
+/** A phone scrolls instead. */
 function shrink() {
-  const stage = current.querySelector(".stage"), content = stage?.firstElementChild;
-  if (!stage || innerWidth < 700 || innerHeight < 500) return;
-  if (content.matches(".widget")) {
-    // Its text follows its width, so its height does too. Below 670 pixels its columns would stack.
-    for (let tries = 0; tries < 4 && content.offsetHeight > stage.clientHeight; tries++) {
-      content.style.width = `${Math.max(670, Math.floor((content.offsetWidth * stage.clientHeight) / content.offsetHeight) - 2)}px`;
-    }
-    return;
-  }
-  for (let scale = 0.95; scale > 0.3 && (stage.scrollHeight > stage.clientHeight || content.scrollWidth > content.clientWidth); scale -= 0.05) {
-    content.style.setProperty("--scale", scale);
-  }
+  const host = current.querySelector(".widget");
+  if (host && innerWidth >= 700 && innerHeight >= 500) shrinkToFit(host);
 }
 
 function fit() {
-  current.querySelector(".stage > *")?.removeAttribute("style");
+  current.querySelector(".widget")?.removeAttribute("style");
   shrink();
 }
 
@@ -86,16 +76,9 @@ const KEYS = {
   t: () => { document.body.classList.toggle("with-points"); fit(); },
 };
 
-/** The arrows belong to a slider that has the focus, and to a picture that uses them once it is clicked. */
-function isWidgets({ key, target, shiftKey }) {
-  if (target.matches("input[type=text]")) return !key.startsWith("Page"); // all but a clicker's keys are text
-  if (!key.startsWith("Arrow")) return false;
-  return shiftKey || target.matches("select, input[type=range]") || (pictureClicked && shells.get(current)?.view.keys?.()[key]);
-}
-
 addEventListener("keydown", (event) => {
   const action = KEYS[event.key] ?? KEYS[event.key.toLowerCase()];
-  if (!action || event.ctrlKey || event.metaKey || event.altKey || isWidgets(event)) return;
+  if (!action || event.ctrlKey || event.metaKey || event.altKey || isWidgets(event, shells.get(current), pictureClicked)) return;
   event.preventDefault();
   event.stopPropagation();
   action();

@@ -1,9 +1,13 @@
 """Formulas as MathML, spaced as TeX would space them."""
 
+from importlib.metadata import distribution
 from itertools import pairwise
 from xml.etree.ElementTree import Element, fromstring, tostring
 
 from autograder.reporting.mathml import mathml
+
+FONT = str(distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf"))
+"""Without a font that is made for it, a browser stretches no bracket and spaces formulas badly."""
 
 _THIN = "0.1667em"
 

@@ -1,0 +1,85 @@
+// Plays the deck with reveal.js. A click steps the slide's widget, if it can, before it turns the page.
+
+const widgets = JSON.parse(document.getElementById("widgets").textContent);
+const mounts = new Map(), shells = new Map();
+const shown = () => shells.get(Reveal.getCurrentSlide());
+let pictureClicked = false;
+
+// The speaker's window holds two more copies of the deck, and gives its keys to one of them.
+const projector = new URLSearchParams(location.search).has("receiver") ? parent.opener : null;
+
+async function start(slide, host) {
+  const { name, settings, step } = JSON.parse(host.dataset.start);
+  const shell = await mountPage(host, structuredClone(widgets[name]));
+  shell.root.blur(); // it has the keys only once it is clicked
+  for (const [setting, value] of Object.entries(settings)) shell.set(setting, value);
+  shell.player.seek(step === "last" ? Infinity : Number(step));
+  shells.set(slide, shell);
+  // A later step may be taller. The widget never grows back, which would make it jump about.
+  new ResizeObserver(() => requestAnimationFrame(() => shrinkToFit(host))).observe(host);
+}
+
+function mount(slide) {
+  const host = slide?.querySelector(".widget");
+  if (host && !mounts.has(slide)) mounts.set(slide, start(slide, host));
+  return mounts.get(slide);
+}
+
+function arrive() {
+  shells.forEach((shell) => shell.player.pause());
+  document.activeElement.blur();
+  pictureClicked = false;
+  const slide = Reveal.getCurrentSlide();
+  [slide, slide.nextElementSibling, slide.previousElementSibling].forEach(mount);
+}
+
+/** An answer comes after the widget's last step, and goes before any step is taken back. */
+function move(how, by) {
+  const answered = by < 0 && Reveal.availableFragments().prev;
+  if (answered || !shown()?.[how](by)) (by > 0 ? Reveal.next : Reveal.prev)();
+}
+
+const turn = (by) => Reveal.slide(Math.min(Math.max(0, Reveal.getIndices().h + by), Reveal.getTotalSlides() - 1));
+const play = (key, otherwise) => (shown()?.player.last ? shown().player.keys[key]() : otherwise());
+
+const KEYS = {
+  PageDown: () => move("click", 1), ArrowRight: () => move("advance", 1), ArrowDown: () => move("advance", 1),
+  PageUp: () => move("click", -1), ArrowLeft: () => move("advance", -1), ArrowUp: () => move("advance", -1),
+  " ": () => play(" ", () => move("click", 1)), Home: () => play("Home", () => turn(-Infinity)), End: () => play("End", () => turn(Infinity)),
+  "]": () => turn(1), "[": () => turn(-1), i: () => turn(-Infinity),
+};
+const CODES = { 32: " ", 33: "PageUp", 34: "PageDown", 35: "End", 36: "Home", 37: "ArrowLeft", 38: "ArrowUp", 39: "ArrowRight", 40: "ArrowDown", 73: "i", 219: "[", 221: "]" };
+
+function press(key) {
+  if (projector) projector.postMessage({ key }, "*");
+  else KEYS[key]();
+}
+
+addEventListener("keydown", (event) => {
+  const { key, target } = event, within = target.closest(".widget");
+  if (event.ctrlKey || event.metaKey || event.altKey || Reveal.isOverview()) return;
+  if (key === "Escape" && within) target.blur();
+  else if (!Object.hasOwn(KEYS, key) || isWidgets(event, shown(), pictureClicked) || (within && key === " ")) return;
+  else press(key);
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+addEventListener("pointerdown", ({ target }) => (pictureClicked = target.matches("canvas")));
+
+// The projector's copy acts on a key from the speaker's window, and says how far its widget then is.
+addEventListener("message", ({ data, source }) => {
+  if (projector && source === projector && "step" in Object(data)) shells.get(Reveal.getSlide(data.slide))?.player.seek(data.step);
+  if (projector || source?.parent.opener !== window || !Object.hasOwn(KEYS, data?.key)) return;
+  KEYS[data.key]();
+  if (shown()) source.postMessage({ slide: Reveal.getIndices().h, step: shown().player.step }, "*");
+});
+
+Reveal.on("ready", arrive);
+Reveal.on("slidechanged", arrive);
+for (const event of ["overviewshown", "pdf-ready"]) Reveal.on(event, () => document.querySelectorAll(".slides section").forEach(mount));
+Reveal.initialize({
+  width: 1920, height: 1080, margin: 0, minScale: 0.05, maxScale: 10, center: false, scrollActivationWidth: null,
+  hash: true, hashOneBasedIndex: true, transition: "none", controls: matchMedia("(pointer: coarse)").matches,
+  pdfSeparateFragments: false, plugins: [RevealNotes],
+  keyboard: projector ? Object.fromEntries(Object.entries(CODES).map(([code, key]) => [code, () => press(key)])) : true,
+});
