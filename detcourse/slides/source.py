@@ -106,8 +106,8 @@ def check_titles(deck: list[Slide], notebook: NotebookNode) -> None:
 def _add(slide: Slide, line: str, marked: str, place: str) -> None:
     """`marked` is the line, or empty if it is code and so can mark nothing."""
     if slide.notes is not None:
-        if marked.startswith("Answer:"):  # it would never reach the class
-            raise ValueError(f"{place}: put Answer: before Notes:")
+        if marked.startswith(("Answer:", "Figure:", "Widget:", "Printed:")):
+            raise ValueError(f"{place}: put {marked.partition(':')[0]}: before Notes:")
         slide.notes.append(line)
         return
     part = slide.answer or slide.body

@@ -1,7 +1,10 @@
-"""Chromium for the browser tests, and a widget's page opened in it."""
+"""Chromium and Firefox for the browser tests, and a widget's page opened in it."""
+
+import re
 
 import pytest
 
+from tests.browser import firefox
 from tests.browser.chromium import MISSING, PATIENCE_MS, launch
 from tests.browser.drivers import ready
 from tests.browser.jupyterlab import serve
@@ -13,6 +16,36 @@ def browser():
         pytest.skip(MISSING)
     with launch() as chromium:
         yield chromium
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def engine(request, browser):
+    if request.param == "chromium":
+        yield browser
+        return
+    if firefox.MISSING:
+        pytest.skip(firefox.MISSING)
+    with firefox.launch(browser.playwright) as other:
+        yield other
+
+
+@pytest.fixture
+def page(engine):
+    """A page in each browser. A console error, or any request to a network, fails the test."""
+    errors = []
+
+    def refuse(route):
+        errors.append(f"asked for {route.request.url}")
+        route.abort()
+
+    with engine.new_context(viewport={"width": 1280, "height": 720}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        context.route(re.compile("^https?:"), refuse)
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(f"{page.url}: {error}"))
+        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
+        yield page
+    assert errors == []
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 from tests.browser.drivers import ready
 
-PROJECTOR = {"width": 1280, "height": 720}
-
 # In the slide's own pixels. A slide may not spill, overlap itself, or squeeze its picture.
 FAULTS = """async () => {
     const sheet = Reveal.getCurrentSlide().querySelector(".sheet"), faults = [];

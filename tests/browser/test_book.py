@@ -4,26 +4,24 @@ import functools
 import html
 import os
 import re
-import shutil
 from pathlib import Path
 from unittest import mock
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from playwright.sync_api import Error, expect
+from playwright.sync_api import expect
 
 from detcourse.book import reference
 from detcourse.book.site import write_book
 from detcourse.lectures.cache import LessonCache, students_notebook
 from tests import warm_kernels
 from tests.book.answers import leaked, secrets, text_of
-from tests.browser.chromium import PATIENCE_MS
+from tests.browser.decks import faults_of_every_slide
 from tests.browser.drivers import button, pixels, position, ready
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 
 GIVEN = os.environ.get("DETCOURSE_BOOK")
-FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
 DESKTOP, PHONE = {"width": 1440, "height": 900}, {"width": 360, "height": 560}
 
 # The theme clips what overflows the page, so each element is measured unless its box scrolls.
@@ -60,49 +58,11 @@ def book(tmp_path_factory):
         run = cache.get(notebook)
     assert [(each.arguments, each.digest) for each in run.downloads] == [(("aquarium",), None)]
     assert cache.find(notebook) == run
-    assert [each.mime for each in run.titled("three boxes on two dogs")] == ["image/png"]
+    assert [each.mime for each in run.titled("three boxes on two dogs")] == ["image/webp"]
     folder = tmp_path_factory.mktemp("a book #1")
     with mock.patch.object(reference, "MODULES", ["course_lib.ops"]):
         write_book(folder, {"02_nms": run, "p2_faster_rcnn": None})
     return folder
-
-
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def engine(request, browser):
-    if request.param == "chromium":
-        yield browser
-        return
-    if not (GIVEN and FIREFOX):
-        pytest.skip("set DETCOURSE_BOOK to a built book, and put firefox on PATH")
-    # This channel drives a stock Firefox, over WebDriver BiDi.
-    options = {"channel": "moz-firefox", "firefox_user_prefs": {"network.dns.disabled": True}}
-    with browser.playwright.firefox.launch(executable_path=FIREFOX, **options) as firefox:
-        try:
-            firefox.new_context().close()
-        except Error as error:
-            if "unknown command" not in error.message:
-                raise
-            pytest.skip("this Playwright is too new for this Firefox: see docs/book.md")
-        yield firefox
-
-
-@pytest.fixture
-def page(engine):
-    """A console error, or any request to a network, fails the test."""
-    errors = []
-
-    def refuse(route):
-        errors.append(f"asked for {route.request.url}")
-        route.abort()
-
-    with engine.new_context(viewport=DESKTOP) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        context.route(re.compile("^https?:"), refuse)
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(f"{page.url}: {error}"))
-        page.on("console", lambda said: said.type == "error" and errors.append(said.text))
-        yield page
-    assert errors == []
 
 
 def test_no_file_holds_an_answer(book):
@@ -143,7 +103,8 @@ def test_every_link_leads_somewhere_and_every_page_credits_the_photos(book):
 
 def test_every_page_opens_and_fits_a_desktop_and_a_phone(book, page):
     faults, sizes = [], [DESKTOP, PHONE]
-    for path in sorted(book.rglob("*.html")):
+    page.set_viewport_size(DESKTOP)
+    for path in sorted(set(book.rglob("*.html")) - set(book.glob("slides/*"))):
         if not GIVEN and path.parent.name == "docs" and path.stem != "widgets":
             continue  # for the suite's time, the widest page stands for the manual
         page.goto(path.as_uri())
@@ -158,6 +119,15 @@ def test_every_page_opens_and_fits_a_desktop_and_a_phone(book, page):
 
     page.locator("article").evaluate("node => node.innerHTML = '<p style=\"width: 150vw\">x</p>'")
     assert page.evaluate(FAULTS)
+
+
+def test_every_chapter_links_to_a_deck_whose_slides_all_fit(book, page):
+    chapters = sorted(book.glob("lessons/[0-9]*.html"))
+    faults = []
+    for chapter in chapters:
+        assert f'href="../slides/{chapter.name}"' in chapter.read_text(encoding="utf-8")
+        faults += faults_of_every_slide(page, book / "slides" / chapter.name)
+    assert chapters and faults == []
 
 
 def test_a_widget_steps_on_a_phone_with_its_picture_in_view(book, page):

@@ -5,7 +5,9 @@ const mounts = new Map(), shells = new Map();
 const shown = () => shells.get(Reveal.getCurrentSlide());
 let pictureClicked = false;
 
-// The speaker's window holds two more copies of the deck, and gives its keys to one of them.
+// The speaker's window holds two more copies of the deck. They pass their keys to the projector's,
+// which acts, and tells them how far its widget then is. reveal.js tells them the slide.
+const copies = new Set();
 const projector = new URLSearchParams(location.search).has("receiver") ? parent.opener : null;
 
 async function start(slide, host) {
@@ -51,8 +53,9 @@ const KEYS = {
 const CODES = { 32: " ", 33: "PageUp", 34: "PageDown", 35: "End", 36: "Home", 37: "ArrowLeft", 38: "ArrowUp", 39: "ArrowRight", 40: "ArrowDown", 73: "i", 219: "[", 221: "]" };
 
 function press(key) {
-  if (projector) projector.postMessage({ key }, "*");
-  else KEYS[key]();
+  if (projector) return projector.postMessage({ key }, "*");
+  KEYS[key]();
+  for (const copy of copies) copy.postMessage({ slide: Reveal.getIndices().h, step: shown()?.player.step }, "*");
 }
 
 addEventListener("keydown", (event) => {
@@ -66,20 +69,20 @@ addEventListener("keydown", (event) => {
 }, { capture: true });
 addEventListener("pointerdown", ({ target }) => (pictureClicked = target.matches("canvas")));
 
-// The projector's copy acts on a key from the speaker's window, and says how far its widget then is.
 addEventListener("message", ({ data, source }) => {
-  if (projector && source === projector && "step" in Object(data)) shells.get(Reveal.getSlide(data.slide))?.player.seek(data.step);
-  if (projector || source?.parent.opener !== window || !Object.hasOwn(KEYS, data?.key)) return;
-  KEYS[data.key]();
-  if (shown()) source.postMessage({ slide: Reveal.getIndices().h, step: shown().player.step }, "*");
+  if (projector && source === projector && data.step >= 0) shells.get(Reveal.getSlide(data.slide))?.player.seek(data.step);
+  if (projector || source?.parent.opener !== window || source.parent === source) return;
+  copies.add(source);
+  if (Object.hasOwn(KEYS, data.key)) press(data.key);
 });
+projector?.postMessage({}, "*");
 
 Reveal.on("ready", arrive);
 Reveal.on("slidechanged", arrive);
 for (const event of ["overviewshown", "pdf-ready"]) Reveal.on(event, () => document.querySelectorAll(".slides section").forEach(mount));
 Reveal.initialize({
   width: 1920, height: 1080, margin: 0, minScale: 0.05, maxScale: 10, center: false, scrollActivationWidth: null,
-  hash: true, hashOneBasedIndex: true, transition: "none", controls: matchMedia("(pointer: coarse)").matches,
+  hash: true, transition: "none", controls: matchMedia("(pointer: coarse)").matches,
   pdfSeparateFragments: false, plugins: [RevealNotes],
   keyboard: projector ? Object.fromEntries(Object.entries(CODES).map(([code, key]) => [code, () => press(key)])) : true,
 });
