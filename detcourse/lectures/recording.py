@@ -8,6 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.transforms import BboxTransformFrom
 
 from course_lib.widgets.base import TraceWidget
 
@@ -28,18 +29,15 @@ def plot_data(figure: Figure) -> dict[str, Any]:
     FigureCanvasAgg(figure).draw()
     figure.set_layout_engine("none")  # so that the axes stay where they are measured
     whole = figure.get_tightbbox().padded(0.1)  # in inches, with y upwards
-    panels = []
-    for axes in figure.axes:
-        if box := axes.get_tightbbox():
-            left, bottom, right, top = box.padded(4).extents / _DPI - [*whole.p0, *whole.p0]
-            across, up = whole.size
-            panels.append([left / across, 1 - top / up, right / across, 1 - bottom / up])
+    to_shares = figure.dpi_scale_trans.inverted() + BboxTransformFrom(whole)
+    boxes = filter(None, (axes.get_tightbbox() for axes in figure.axes))
+    shares = [box.padded(4).transformed(to_shares) for box in boxes]
     image = io.BytesIO()
     figure.savefig(image, format="webp", dpi=_DPI, bbox_inches=whole, pil_kwargs={"quality": 90})
     return {
         "content": base64.b64encode(image.getvalue()).decode(),
         "size": [round(100 * inches) for inches in whole.size],
-        "panels": panels,
+        "panels": [[box.x0, 1 - box.y1, box.x1, 1 - box.y0] for box in shares],
     }
 
 

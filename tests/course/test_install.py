@@ -103,6 +103,8 @@ def test_lab_and_check_work_once_installed(repository, route, tmp_path, monkeypa
     run(python, "-c", script, cwd=home)
 
     if route == "wheel":
+        run(detcourse, "slides", "1", "--no-run", cwd=home)
+        assert "reveal" in (home / "01_iou.slides.html").read_text(encoding="utf-8")
         told = subprocess.run([detcourse, "class", "init", "x"], cwd=home, capture_output=True)
         (line,) = told.stderr.decode().splitlines()
         assert told.returncode == 1 and f'{python} -m pip install "nbgrader<' in line

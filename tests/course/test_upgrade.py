@@ -93,6 +93,8 @@ def test_a_released_notebook_becomes_todays_text_with_every_answer_in_its_cell(
     work, wanted = release.answered(chapter), current(chapter)
     for name, cell in answer_cells(work).items():
         answer_cells(wanted)[name]["source"] = cell["source"]
+        if editor is as_saved:  # a student's cell keeps what other tools have stored in it
+            answer_cells(wanted)[name]["metadata"]["slideshow"] = cell["metadata"]["slideshow"]
     result = upgraded(work, tmp_path, editor)
     cells = [cell for cell in result["cells"] if not cell["source"].startswith("**Upgrade note")]
     assert [(c["source"], c["metadata"]) for c in cells] == [
