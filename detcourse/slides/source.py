@@ -11,9 +11,9 @@ from nbformat import NotebookNode
 
 from detcourse.lectures.results import is_demo, title_of
 
-_HEADING = re.compile(r"##? +(.+)")
+_HEADING = re.compile(r"##?\s+(.+)")
 _PART = re.compile(r"(Answer|Notes):\s*(.*)")
-_RESULT = re.compile(r"(Figure|Widget|Printed): +(.+?)(?: +\{(.*)\})?")
+_RESULT = re.compile(r"(Figure|Widget|Printed):\s*(.+?)(?:\s*\{(.*)\})?")
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Spans = Annotated[str, msgspec.Meta(pattern=r"^\d+(-\d+)?(,\d+(-\d+)?)*$")]

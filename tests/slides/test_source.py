@@ -64,6 +64,7 @@ def test_code_marks_nothing_and_options_take_an_excerpt(read):
         "\ufeff" + TEXT,
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
+        TEXT.replace("## ", "##\xa0").replace("Figure: ", "Figure:\xa0"),
         TEXT.replace("}\n", "}  \n").rstrip(),
     ],
 )
