@@ -37,7 +37,7 @@ class FigureReference(Reference, tag="Figure"):
 
 
 class WidgetReference(Reference, tag="Widget"):
-    step: Annotated[str, msgspec.Meta(pattern=r"^(\d+|last)$")] = "0"
+    step: Annotated[str, msgspec.Meta(pattern=r"^(\d+(-\d+)?|last)$")] | None = None
     set: Annotated[str, msgspec.Meta(pattern=r"^\w+:[^,]+(,\w+:[^,]+)*$")] | None = None
 
 

@@ -3,6 +3,7 @@
 import nbformat
 import pytest
 
+from autograder.reporting.mathml import mathml
 from detcourse import course
 from detcourse.book.lessons import LessonPage
 from detcourse.book.reference import as_rst
@@ -52,6 +53,22 @@ def test_a_page_has_its_exercises_and_says_what_was_not_run(pages):
 )
 def test_a_functions_name_stands_apart(latex, spaces):
     assert formula(latex, block=False).count("<mspace") == spaces
+
+
+@pytest.mark.parametrize(
+    ("latex", "absent"),
+    [
+        (r"\begin{cases} a \\[1ex] b \end{cases}", "["),
+        (r"\boxed{0}", "menclose"),
+        (r"\xrightarrow{a}", 'width="+'),
+        (r"\overline{ab}", "mover"),
+        (r"\underbrace{ab}_c", "⏟"),
+        (r"a \pm b", "<mi>±"),
+    ],
+)
+def test_a_formula_has_nothing_that_chromium_would_garble(latex, absent):
+    assert absent in mathml(latex, {"display_mode": True})
+    assert absent not in formula(latex, block=True)
 
 
 def test_docstrings_are_not_taken_for_markup():

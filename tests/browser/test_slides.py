@@ -64,6 +64,10 @@ Notes: Ask first.
 
 Widget: the stepper {set=iou_threshold:0.2,per_class:false step=last}
 
+## Two steps
+
+Widget: the stepper {step=1-2}
+
 ## The end
 
 Figure: a diagram {crop=0,10,50,100}
@@ -139,6 +143,15 @@ def test_a_clicker_goes_through_steps_answers_and_slides_and_back(page, write):
     page.reload()
     expect(slide.get_by_role("heading")).to_have_text("A low threshold")
 
+    press(page, "]")
+    ready(slide)
+    press(page, "PageDown")
+    assert (number(page), position(slide)) == (5, (2, 10))
+    press(page, "PageDown")
+    assert number(page) == 6
+    press(page, "PageUp", 3)
+    assert number(page) == 4
+
 
 def test_the_speakers_window_shows_the_notes_and_steps_the_projectors_widget(page, write):
     slide = open_deck(page, write())
@@ -165,12 +178,12 @@ def test_the_speakers_window_shows_the_notes_and_steps_the_projectors_widget(pag
 def test_a_handout_has_a_page_for_each_slide(new_page, write):
     page = new_page(offline=True)
     page.goto(f"{write().as_uri()}?print-pdf")
-    expect(page.locator(".pdf-page .dc-say:not(:empty)")).to_have_count(2)
-    assert len(re.findall(rb"/Type /Page\b", page.pdf(prefer_css_page_size=True))) == 5
+    expect(page.locator(".pdf-page .dc-say:not(:empty)")).to_have_count(3)
+    assert len(re.findall(rb"/Type /Page\b", page.pdf(prefer_css_page_size=True))) == 6
 
 
 def test_the_measure_finds_a_slide_that_is_too_full(new_page, write):
     long, wide = "- A line\n" * 30, f"$${'x + ' * 80}y$$"
     deck = write(f"{LECTURE}\n## Long\n{long}\n## Wide\n{wide}")
     faults = faults_of_every_slide(new_page(offline=True), deck)
-    assert {fault.partition(":")[0] for fault in faults} == {"a deck, slide 6", "a deck, slide 7"}
+    assert {fault.partition(":")[0] for fault in faults} == {"a deck, slide 7", "a deck, slide 8"}

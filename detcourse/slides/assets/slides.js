@@ -1,7 +1,7 @@
 // Plays the deck with reveal.js. A click steps the slide's widget, if it can, before it turns the page.
 
 const widgets = JSON.parse(document.getElementById("widgets").textContent);
-const mounts = new Map(), shells = new Map();
+const mounts = new Map(), shells = new Map(), ranges = new Map();
 const shown = () => shells.get(Reveal.getCurrentSlide());
 let pictureClicked = false;
 
@@ -15,7 +15,9 @@ async function start(slide, host) {
   const shell = await mountPage(host, structuredClone(widgets[name]));
   shell.root.blur(); // it has the keys only once it is clicked
   for (const [setting, value] of Object.entries(settings)) shell.set(setting, value);
-  shell.player.seek(step === "last" ? Infinity : Number(step));
+  const [first, last = Infinity] = (step ?? "0").split("-").map((each) => (each === "last" ? Infinity : Number(each)));
+  shell.player.seek(first);
+  if (step) ranges.set(shell, [first, last]);
   shells.set(slide, shell);
   // A later step may be taller. The widget never grows back, which would make it jump about.
   new ResizeObserver(() => requestAnimationFrame(() => shrinkToFit(host))).observe(host);
@@ -35,10 +37,20 @@ function arrive() {
   [slide, slide.nextElementSibling, slide.previousElementSibling].forEach(mount);
 }
 
+/** Move within the steps that the slide names, if it names any. False if there is nowhere to go. */
+function stepWidget(shell, how, by) {
+  if (!ranges.has(shell)) return shell[how](by);
+  const { player } = shell, end = Math.min(ranges.get(shell)[by > 0 ? 1 : 0], player.last);
+  if (by * (end - player.step) <= 0) return false;
+  shell[how](by);
+  if (by * (end - player.step) < 0) player.seek(end);
+  return true;
+}
+
 /** An answer comes after the widget's last step, and goes before any step is taken back. */
 function move(how, by) {
   const answered = by < 0 && Reveal.availableFragments().prev;
-  if (answered || !shown()?.[how](by)) (by > 0 ? Reveal.next : Reveal.prev)();
+  if (answered || !shown() || !stepWidget(shown(), how, by)) (by > 0 ? Reveal.next : Reveal.prev)();
 }
 
 const turn = (by) => Reveal.slide(Math.min(Math.max(0, Reveal.getIndices().h + by), Reveal.getTotalSlides() - 1));
