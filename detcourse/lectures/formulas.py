@@ -35,6 +35,11 @@ def formula(latex: str, *, block: bool) -> str:
 def _space(element: Element) -> None:
     if element.tag == "mo" and (element.text in ("/", "|", "‖", "∞") or _is_word(element)):
         element.attrib |= {"lspace": "0", "rspace": "0"}
+    if element.tag == "mrow" and [each.text for each in element] == [","]:  # as in 1{,}000
+        element[0].attrib |= {"lspace": "0", "rspace": "0"}
+    if element.tag == "msub" and element[0].text in ("min", "max") and element[0].tag == "mo":
+        element.tag = "munder"
+        element[0].set("movablelimits", "true")
     if element.text == "‖":  # only the opening one of a norm would grow
         element.set("stretchy", "false")
     if element.tag == "msup" and "minsize" in element[0].attrib:

@@ -64,6 +64,7 @@ def test_a_functions_name_stands_apart(latex, spaces):
         (r"\overline{ab}", "mover"),
         (r"\underbrace{ab}_c", "⏟"),
         (r"a \pm b", "<mi>±"),
+        ("1{,}000", "<mo>,"),
     ],
 )
 def test_a_formula_has_nothing_that_chromium_would_garble(latex, absent):
