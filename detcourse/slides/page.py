@@ -19,11 +19,20 @@ from detcourse.lectures.formulas import FONT, formula
 from detcourse.slides import excerpts
 from detcourse.slides.source import FigureReference, Part, PrintedReference, Slide, WidgetReference
 
+
+def _formula(latex: str, options: dict[str, Any]) -> str:
+    try:
+        return formula(latex, block=options["display_mode"])
+    except Exception as error:  # the converter's errors have no base class of their own
+        raise ValueError(f"the formula ${latex}$ cannot be read: {error!r}") from None
+
+
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
 _MARKDOWN.use(
     dollarmath_plugin,
-    renderer=lambda latex, options: formula(latex, block=options["display_mode"]),
+    renderer=_formula,
     allow_labels=False,
+    allow_digits=False,  # so that "$5 or $10" is text
     double_inline=True,
 )
 _FENCE = "~" * 80
@@ -115,7 +124,8 @@ class _Renderer:
             name = f"{wanted.title} {wanted.number}"
             self.widgets[name] = widget.data
             start = json.dumps({"name": name, "settings": settings, "step": wanted.step})
-            return Markup('<div class="widget" data-start="{}"></div>').format(start), "live", 1
+            host = Markup('<div class="widget" data-start="{}" data-prevent-swipe></div>')
+            return host.format(start), "live", 1
         figure = excerpts.figure(self.run, wanted)
         width, height = figure.size
         image = Markup('<img alt="{}" src="{}" width="{}" height="{}">')

@@ -76,6 +76,7 @@ def test_text_stays_text(read):
     tag = "<img src=x onerror=alert(1)>"
     deck = read(f"# {tag}\n{tag} ![](x.png) $\\text{{{tag}}}$\nFigure: {tag}\nNotes: {tag}")
     assert "<img" not in deck_page(deck, None).html.partition("<body>")[2]
+    assert "costs $5 or $10." in deck_page(read("# A\nIt costs $5 or $10."), None).html
 
 
 @pytest.mark.parametrize(
@@ -95,6 +96,7 @@ def test_text_stays_text(read):
         ("# A\nFigure: a plot {crop=50,0,40,100}", "left,top,right,bottom"),
         ("# A\nFigure: a plot {crop=0,0,50,50 panels=1}", "not both"),
         ("# A\nFigure: a plot {number=2}", "has no number 2"),
+        ("# A\n$x_1_2$", r"the formula \$x_1_2\$ cannot be read"),
         ("# A\nFigure: photos", "shows 0 of the kind Figure"),
         ("# A\nWidget: a widget {set=k:2}", "k:2 is not stored. It has k: 1, 2.5$"),
     ],
