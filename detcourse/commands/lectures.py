@@ -73,7 +73,7 @@ def slides(
     cache = LessonCache()
     results = cache.find(notebook)
     if run and not results:
-        typer.echo(f"Running {name}, once. A chapter that trains takes up to ten minutes.")
+        typer.echo(f"Running {name}, once. A chapter that trains takes about ten minutes.")
         try:
             results = cache.run(notebook)
         except StoppedError as error:
