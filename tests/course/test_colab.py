@@ -20,5 +20,5 @@ def test_colab_s_versions_meet_the_requirements():
     # Each of these was installed beside Colab's versions, and changed none. Try a new one too.
     assert wanted.keys() - colab.keys() <= {
         *("jupyterlab", "jupyterlab-server", "landlock", "latex2mathml", "msgspec"),
-        *("onnx", "onnxruntime", "onnxscript", "pyseccomp"),
+        *("onnx", "onnxruntime", "onnxscript", "pyseccomp", "sphinx-revealjs", "ziamath"),
     }

@@ -456,8 +456,8 @@ def test_the_answer_that_earned_the_marks_is_the_one_shown(graded):
 
 def test_feedback_repeats_the_whole_question(graded):
     work = Work()
-    asked, points = (work.cells[work.index(QUESTION) - n]["source"] for n in (3, 2))
-    assert asked.splitlines()[2][:30] in graded.page("correct")
+    _, story, task, points = work.cells[work.index(QUESTION) - 2]["source"].split("\n\n")
+    assert story[:30] in graded.page("correct") and task[:30] in graded.page("correct")
     assert points.strip("*")[:30] in graded.page("correct")
 
 
