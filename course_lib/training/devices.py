@@ -1,5 +1,6 @@
 """Where training runs: which device, at which precision, and beside which other processes."""
 
+import importlib
 import os
 import warnings
 from collections.abc import Iterator
@@ -89,6 +90,9 @@ def process_group(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # The first optimizer imports this, whose default arguments would then keep the group alive.
+    # Its threads would outlive the interpreter, and now and then abort the process as it ends.
+    importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield

@@ -52,3 +52,5 @@ if __name__ == "__main__":
     CATALOGUE["toy"] = ENTRY
     with process_group(torch.device("cpu")):
         main(Path(sys.argv[1]))
+    threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+    assert not any("gloo" in name for name in threads), f"these would race the exit: {threads}"
