@@ -45,7 +45,7 @@ class StoppedError(ValueError):
     """A cell raised."""
 
 
-def run(notebook: NotebookNode, first: str = "") -> None:
+def run(notebook: NotebookNode, first: str) -> None:
     """Run a notebook in place, in an empty folder, after the code `first`."""
     notebook.cells.insert(0, new_code_cell(_AS_DATA + first))
     with tempfile.TemporaryDirectory() as folder:

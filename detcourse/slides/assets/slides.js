@@ -1,7 +1,7 @@
 // Plays the deck with reveal.js. A click steps the slide's widget, if it can, before it turns the page.
 
 const widgets = JSON.parse(document.getElementById("widgets").textContent);
-const mounts = new Map(), shells = new Map(), ranges = new Map();
+const started = new Set(), shells = new Map(), ranges = new Map();
 const shown = () => shells.get(Reveal.getCurrentSlide());
 let pictureClicked = false;
 
@@ -25,8 +25,9 @@ async function start(slide, host) {
 
 function mount(slide) {
   const host = slide?.querySelector(".widget");
-  if (host && !mounts.has(slide)) mounts.set(slide, start(slide, host));
-  return mounts.get(slide);
+  if (!host || started.has(slide)) return;
+  started.add(slide);
+  start(slide, host);
 }
 
 function arrive() {
